@@ -1,0 +1,1 @@
+"""Fast, dependable VoxCPM2 text-to-speech."""
