@@ -207,7 +207,9 @@ class Scheduler:
         """
         slots = self._runner.info.slots
         spare = slots - len(self._running) > max(1, slots // 8)
-        ready = (caller for caller in self._callers if caller.waiting and (not held[caller] or (spare and caller.heard)))
+        ready = (
+            caller for caller in self._callers if caller.waiting and (not held[caller] or (spare and caller.heard))
+        )
         return min(ready, key=lambda caller: held[caller], default=None)
 
     def _launch(self) -> _Launched | None:

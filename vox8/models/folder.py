@@ -1,0 +1,40 @@
+"""From what the user calls a model to a folder on disk."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from vox8.errors import LoadError
+
+DEMO_FOLDER = Path(__file__).parent.parent / "demo"
+
+
+def find_folder(model: str | Path) -> Path:
+    """`model` is "demo", a folder or a hub id. A download shows its progress on standard error."""
+    if model == "demo":
+        return DEMO_FOLDER
+    path = Path(model).expanduser()
+    if path.is_dir():
+        return path
+    if path.exists():
+        raise LoadError(f"{path} is a file; name the folder that holds the model's config.json")
+    if isinstance(model, Path) or model.count("/") != 1 or model.startswith(("/", ".", "~")):
+        raise LoadError(f'there is no folder {model}; a model is a folder, a hub id such as owner/name, or "demo"')
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(model))
+    except (OSError, ValueError) as error:
+        reason = " ".join(str(error).split())
+        raise LoadError(f"{model} is not a folder here and could not be downloaded: {reason}") from None
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    path = folder / "config.json"
+    try:
+        config = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise LoadError(f"cannot read {path}: {error}") from None
+    if not isinstance(config, dict):
+        raise LoadError(f"{path} is not a JSON object")
+    return config

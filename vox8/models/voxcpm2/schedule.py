@@ -1,0 +1,56 @@
+"""The flow solver's times for every step count, embedded once so that rows of one batch can follow different ones."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from vox8.models.voxcpm2.config import Config
+from vox8.models.voxcpm2.weights import Weights
+from vox8.ops.operands import Linear
+from vox8.ops.plain import Ops
+from vox8.settings import MAX_SOLVER_STEPS
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One table. Each step count has a run of entries, closed by one of size zero on which its cursor rests."""
+
+    times: Tensor  # [entries, width]
+    sizes: Tensor  # [entries]
+    runs: dict[int, range]  # by step count, without the closing entry
+
+
+def build_schedule(ops: Ops, weights: Weights, config: Config) -> Schedule:
+    """The times and their sinusoids are computed in the activations' dtype: the model learnt BF16's rounding."""
+    entries: list[tuple[Tensor, Tensor]] = []
+    runs = {}
+    for steps in range(2, MAX_SOLVER_STEPS + 1):
+        moves = _moves(steps, ops.dtype)
+        runs[steps] = range(len(entries), len(entries) + len(moves))
+        entries += [*moves, (moves[-1][0], torch.zeros((), dtype=ops.dtype))]
+    device, half = weights.dit_in.weight.device, config.dit_config.hidden_dim // 2
+    times, sizes = (torch.stack(column) for column in zip(*entries, strict=True))
+    frequencies = torch.exp(torch.arange(half, dtype=ops.dtype) * -(math.log(10000) / (half - 1)))
+
+    def embed(values: Tensor, mlp: tuple[Linear, Linear]) -> Tensor:
+        angles = (1000 * values[:, None]).to(device) * frequencies.to(device)
+        return ops.linear(F.silu(ops.linear(torch.cat([angles.sin(), angles.cos()], 1).float(), mlp[0])), mlp[1])
+
+    shown_sizes = sizes if config.dit_config.dit_mean_mode else torch.zeros(1, dtype=ops.dtype)
+    embedded = embed(times, weights.time_mlp) + embed(shown_sizes, weights.step_size_mlp)
+    return Schedule(embedded, sizes.to(device, torch.float32), runs)
+
+
+def _moves(steps: int, dtype: torch.dtype) -> list[tuple[Tensor, Tensor]]:
+    """(time, size) of each step that moves. The first 4% of the steps, and at least one, have no velocity."""
+    even = torch.linspace(1, 0, steps + 1, dtype=dtype)
+    bounds = even + (torch.cos(torch.pi / 2 * even) - 1 + even)
+    time, moves = bounds[0], []
+    for bound in bounds[1:]:
+        moves.append((time, time - bound))
+        time = time - moves[-1][1]
+    # Rounding can leave a step of no size, which would read as the end of the run.
+    return [move for move in moves[max(1, int((steps + 1) * 0.04)) :] if move[1] != 0]

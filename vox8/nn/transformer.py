@@ -1,0 +1,63 @@
+"""One pre-norm transformer stack, run either over short whole sequences or against a cache."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from vox8.ops.operands import CacheRows, Heads, Linear, Norm
+from vox8.ops.plain import Ops
+
+
+class Layer(NamedTuple):
+    attention_norm: Norm
+    qkv: Linear
+    out: Linear
+    mlp_norm: Norm
+    gate_up: Linear
+    down: Linear
+
+
+# (layer's index, residual [rows, width], QKV stream) -> (residual [groups, rows, width] to go on with, attended rows)
+Attend = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+@dataclass(frozen=True)
+class Transformer:
+    layers: list[Layer]
+    norm: Norm
+    heads: Heads
+
+    def new_cache(self, cells: int, dtype: torch.dtype) -> Tensor:
+        """Left unwritten: a cell is read only after its own sequence has stored it."""
+        shape = (len(self.layers), cells, 2, self.heads.keys, self.heads.dim)
+        return torch.empty(shape, dtype=dtype, device=self.norm.weight.device)
+
+    def run_local(self, ops: Ops, x: Tensor, kept: slice) -> Tensor:
+        """[sequences, length, width] -> [sequences x kept, width]. The last layer computes only the kept rows."""
+        sequences, length, width = x.shape
+
+        def attend(index: int, residual: Tensor, qkv: Tensor) -> tuple[Tensor, Tensor]:
+            rows = kept if index == len(self.layers) - 1 else slice(0, length)
+            return residual.view(sequences, length, width)[:, rows], ops.local_attention(qkv, self.heads, length, rows)
+
+        return self._run(ops, x.flatten(0, 1), attend)
+
+    def run_cached(self, ops: Ops, x: Tensor, cache: Tensor, rows: CacheRows) -> Tensor:
+        """[rows, width] -> [rows, width], causally. A sequence's rows are adjacent and in order."""
+
+        def attend(index: int, residual: Tensor, qkv: Tensor) -> tuple[Tensor, Tensor]:
+            return residual[None], ops.cached_attention(qkv, self.heads, cache[index], rows)
+
+        return self._run(ops, x, attend)
+
+    def _run(self, ops: Ops, x: Tensor, attend: Attend) -> Tensor:
+        stream = x[None]
+        for index, layer in enumerate(self.layers):
+            residual, attended = attend(index, *ops.norm_linear(stream, layer.attention_norm, layer.qkv))
+            stream = ops.add_linear(residual, attended, layer.out)
+            residual, gated = ops.norm_swiglu(stream, layer.mlp_norm, layer.gate_up)
+            stream = ops.add_linear(residual[None], gated, layer.down)
+        return ops.norm(stream, self.norm)

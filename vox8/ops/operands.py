@@ -1,0 +1,62 @@
+"""The weights and layouts that ops take. Vectors (biases, scales, norms, Snake) are float32 on every path."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+FP8 = torch.float8_e4m3fn
+FP8_MAX = 448.0
+
+
+@dataclass(frozen=True)
+class Linear:
+    weight: Tensor  # [out, in]
+    bias: Tensor | None = None
+    scale: Tensor | None = None  # [out], with an FP8 weight: real = weight x scale
+    input_scale: Tensor | None = None  # [1], calibrated: the input is always rounded to FP8 at this scale
+    fp8_input: bool = False  # a kernel may round each input row to FP8 where that is faster
+    modules: tuple[str, ...] = ()  # the checkpoint's modules that are stacked along `out`
+
+
+class Norm(NamedTuple):
+    weight: Tensor
+    eps: float
+
+
+class Heads(NamedTuple):
+    """A row of a fused QKV product holds `queries` heads, then `keys` heads, then as many value heads."""
+
+    queries: int
+    keys: int
+    dim: int
+    rope: Tensor | None  # [positions, 2, dim / 2]: cosines and sines
+
+
+class CacheRows(NamedTuple):
+    """Where each row lives in a cache of shape [cells, 2, keys, dim]: at cell `starts + positions`."""
+
+    starts: Tensor  # [rows]
+    positions: Tensor  # [rows]
+    one_per_sequence: bool  # no row attends to another row of this call
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """A causal convolution over [batch, time, channels], in the order that its fields apply."""
+
+    channels: int
+    taps: int
+    dilation: int = 1
+    affine: Tensor | None = None  # [2, channels]: scale and shift
+    snake_before: Tensor | None = None  # [channels]
+    depthwise: Tensor | None = None  # [taps + 1, channels], the bias last. Without it, taps are laid side by side.
+    snake_after: Tensor | None = None
+    project: Linear | None = None
+    skip: bool = False  # add the input to the result
+
+    @property
+    def history(self) -> int:
+        """Earlier time steps that it reads."""
+        return (self.taps - 1) * self.dilation

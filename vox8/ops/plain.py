@@ -1,0 +1,134 @@
+"""Every op in plain PyTorch: the specification, the CPU path and the fallback.
+
+A *stream* is a tensor [parts, rows, width] that stands for its sum over parts. It lets a kernel split a product along
+its input and leave the adding to the next op. The residual stream is float32: the published model reaches 8,576 there.
+"""
+
+from itertools import groupby
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from vox8.ops.operands import FP8, FP8_MAX, CacheRows, Convolution, Heads, Linear, Norm
+
+
+class Ops:
+    def __init__(self, dtype: torch.dtype) -> None:
+        self.dtype = dtype  # of the activations inside a transformer layer
+
+    def linear(self, x: Tensor, linear: Linear) -> Tensor:
+        """[..., in] -> [..., out], in the dtype of `x`."""
+        weight, rounded = linear.weight, x
+        if linear.input_scale is not None:
+            rounded = (x.float() / linear.input_scale).clamp(-FP8_MAX, FP8_MAX).to(FP8).float() * linear.input_scale
+        if linear.scale is not None:
+            weight = weight.to(self.dtype)
+        y = F.linear(rounded.to(weight.dtype), weight)
+        if linear.scale is not None:
+            y = y * linear.scale
+        return (y if linear.bias is None else y + linear.bias).to(x.dtype)
+
+    def norm(self, stream: Tensor, norm: Norm) -> Tensor:
+        """RMS norm of a stream, in float32."""
+        return F.rms_norm(_total(stream), norm.weight.shape, norm.weight, norm.eps)
+
+    def norm_linear(self, stream: Tensor, norm: Norm, linear: Linear) -> tuple[Tensor, Tensor]:
+        """The stream's total, and the product of its norm as a stream."""
+        return _total(stream), self.linear(self.norm(stream, norm), linear)[None]
+
+    def norm_swiglu(self, stream: Tensor, norm: Norm, gate_up: Linear) -> tuple[Tensor, Tensor]:
+        """The stream's total, and [rows, out / 2] gated activations of its norm."""
+        gate, up = self.linear(self.norm(stream, norm), gate_up).chunk(2, -1)
+        return _total(stream), (F.silu(gate) * up).to(self.dtype)
+
+    def add_linear(self, residual: Tensor, x: Tensor, linear: Linear) -> Tensor:
+        """[groups, rows, out] (a view, perhaps) plus the product of [groups x rows, in], as a stream."""
+        return (residual.flatten(0, 1) + self.linear(x, linear))[None]
+
+    def local_attention(self, qkv: Tensor, heads: Heads, length: int, kept: slice) -> Tensor:
+        """Unmasked attention within each run of `length` rows of a stream, for the `kept` rows of each run."""
+        positions = torch.arange(qkv.shape[1], device=qkv.device) % length
+        q, k, v = (x.unflatten(0, (-1, length)).transpose(1, 2) for x in self._split_heads(qkv, heads, positions))
+        attended = F.scaled_dot_product_attention(q[:, :, kept], k, v, enable_gqa=True)
+        return attended.transpose(1, 2).reshape(-1, heads.queries * heads.dim)
+
+    def cached_attention(self, qkv: Tensor, heads: Heads, cache: Tensor, rows: CacheRows) -> Tensor:
+        """Stores each row's key and value, then attends to its sequence up to itself."""
+        q, k, v = self._split_heads(qkv, heads, rows.positions)
+        cache[rows.starts + rows.positions] = torch.stack([k, v], 1)
+        attended, row = torch.empty_like(q), 0
+        for start, run in groupby(zip(*torch.stack(rows[:2]).tolist(), strict=True), key=lambda pair: pair[0]):
+            positions = [position for _, position in run]
+            these, span = slice(row, row + len(positions)), max(positions) + 1
+            keys, values = cache[start : start + span].permute(1, 2, 0, 3)[:, None]
+            visible = torch.arange(span, device=q.device) <= rows.positions[these, None]
+            queries = q[these].transpose(0, 1)[None]
+            result = F.scaled_dot_product_attention(queries, keys, values, visible, enable_gqa=True)
+            attended[these], row = result[0].transpose(0, 1), these.stop
+        return attended.flatten(1)
+
+    def flow_rows(
+        self, context: Tensor, slots: Tensor, times: Tensor, cursors: Tensor, latents: Tensor, project: Linear
+    ) -> Tensor:
+        """A flow model's input with and without its conditions: [batch, 2, conditions + 1 + 2 x frames, width].
+
+        `context[slot]` is the conditions and then the previous frames. `times[cursor]` goes between the two, and the
+        projected `latents` [batch, frames, channels] go last.
+        """
+        known, frames = context[slots], latents.shape[1]
+        guided = torch.cat(
+            [known[:, :-frames], times[cursors, None], known[:, -frames:], self.linear(latents, project)], 1
+        )
+        rows = torch.stack([guided, guided], 1)
+        rows[:, 1, : known.shape[1] - frames] = 0
+        return rows
+
+    def guided_step(self, latents: Tensor, velocity: Tensor, guidance: Tensor, sizes: Tensor, cursors: Tensor) -> None:
+        """One Euler step of `sizes[cursor]` in place, along velocities [batch, 2, values] with and without conditions.
+
+        The unconditioned one is first scaled to fit the other (CFG-Zero*). A cursor moves on until its size is zero.
+        """
+        guided, free = velocity.unbind(1)
+        free = free * (guided * free).sum(1, keepdim=True) / (free.square().sum(1, keepdim=True) + 1e-8)
+        size = sizes[cursors]
+        latents -= (size[:, None] * (free + guidance[:, None] * (guided - free))).view_as(latents)
+        cursors += size != 0
+
+    def convolve(self, x: Tensor, conv: Convolution, past: Tensor, future: Tensor) -> Tensor:
+        """`past` [batch, history, channels] is what the taps read before `x`. The next call's goes to `future`."""
+        y, time = x.float(), x.shape[1]
+        if conv.affine is not None:
+            y = y * conv.affine[0] + conv.affine[1]
+        padded = torch.cat([past, _snake(y, conv.snake_before).to(x.dtype)], 1)
+        future.copy_(padded[:, time:])
+        taps = [padded[:, tap * conv.dilation :][:, :time] for tap in range(conv.taps)]
+        if conv.depthwise is None:
+            y = torch.cat(taps, -1)
+        else:
+            y = conv.depthwise[-1].expand(x.shape).clone()
+            for tap, weight in zip(taps, conv.depthwise[:-1], strict=True):
+                y.addcmul_(tap, weight)
+            y = _snake(y, conv.snake_after).to(x.dtype)
+        if conv.project is not None:
+            y = self.linear(y, conv.project)
+        return x + y if conv.skip else y
+
+    def _split_heads(self, qkv: Tensor, heads: Heads, positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        rotated, v = (
+            _total(qkv).float().unflatten(1, (-1, heads.dim)).split([heads.queries + heads.keys, heads.keys], 1)
+        )
+        if heads.rope is not None:
+            cos, sin = heads.rope[positions, :, None].unbind(1)
+            low, high = rotated.chunk(2, -1)
+            rotated = torch.cat([low * cos - high * sin, high * cos + low * sin], -1)
+        q, k = rotated.to(self.dtype).split([heads.queries, heads.keys], 1)
+        return q, k, v.to(self.dtype)
+
+
+def _total(stream: Tensor) -> Tensor:
+    return stream[0] if len(stream) == 1 else stream.sum(0)
+
+
+def _snake(x: Tensor, alpha: Tensor | None) -> Tensor:
+    return x if alpha is None else torch.addcmul(x, (x * alpha).sin_().square_(), (alpha + 1e-9).reciprocal())

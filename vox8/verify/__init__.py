@@ -1,0 +1,1 @@
+"""Judging what a model says, by machine."""
