@@ -1,0 +1,1 @@
+"""Samples in and out: decoding clips, shaping speech, encoding files."""
