@@ -1,0 +1,5 @@
+import sys
+
+from vox8.cli import main
+
+sys.exit(main())

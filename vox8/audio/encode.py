@@ -1,0 +1,182 @@
+"""Samples to the bytes of each output format, as they are made. WAV and raw PCM need no PyAV."""
+
+import secrets
+import struct
+from collections.abc import Iterable
+from contextlib import closing
+from io import BytesIO
+from pathlib import Path
+from typing import IO, Any, NamedTuple, Protocol
+
+from vox8.audio.pcm import pcm16
+from vox8.errors import InvalidInput
+from vox8.runner import Samples
+
+_UNKNOWN_SIZE = 0xFFFFFFFF  # what players take for "until the stream ends"
+
+
+class Encoder(Protocol):
+    def write(self, samples: Samples) -> None: ...
+
+    def close(self) -> None:
+        """Ends the audio. In a seekable file, the header then states the true length."""
+
+
+class Format(NamedTuple):
+    name: str
+    media_type: str
+    encoding: str
+    extensions: tuple[str, ...] = ()
+    container: str = ""  # FFmpeg's name, for the formats that it writes
+    codec: str = ""
+    bit_rate: int | None = None
+    default_rate: int | None = None  # where the model's own rate may not suit the format
+
+    def check_rate(self, sample_rate: int) -> None:
+        if self.codec:
+            import av
+
+            rates = av.Codec(self.codec, "w").audio_rates
+            if rates and sample_rate not in rates:
+                choices = ", ".join(map(str, sorted(rates)))
+                raise InvalidInput(f"{self.name} cannot hold a sample_rate of {sample_rate}; choose from {choices}")
+
+    def encoder(self, sink: IO[bytes], sample_rate: int) -> Encoder:
+        self.check_rate(sample_rate)
+        if self.codec:
+            return _Compressed(sink, sample_rate, self)
+        return _Wav(sink, sample_rate) if self.name == "wav" else _Raw(sink, self.encoding)
+
+    def write(self, sink: IO[bytes], chunks: Iterable[Samples], sample_rate: int) -> None:
+        with closing(self.encoder(sink, sample_rate)) as encoder:
+            for chunk in chunks:
+                encoder.write(chunk)
+
+    def encode(self, chunks: Iterable[Samples], sample_rate: int) -> bytes:
+        """A finished file."""
+        file = BytesIO()
+        self.write(file, chunks, sample_rate)
+        return file.getvalue()
+
+    def save(self, path: Path, chunks: Iterable[Samples], sample_rate: int) -> None:
+        """Writes the file whole or not at all. A device or a named pipe is written in place."""
+        if path.exists() and not path.is_file():
+            with path.open("wb") as device:
+                return self.write(device, chunks, sample_rate)
+        path = path.resolve()  # through a link, not over it
+        draft = path.with_name(f".{secrets.token_hex(8)}.part")
+        try:
+            with draft.open("xb") as file:
+                self.write(file, chunks, sample_rate)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+        return None
+
+
+FORMATS = {
+    each.name: each
+    for each in (
+        Format("wav", "audio/wav", "pcm_s16le", (".wav",)),
+        Format("mp3", "audio/mpeg", "mp3", (".mp3",), "mp3", "libmp3lame", 128_000),
+        Format("opus", "audio/ogg", "opus", (".opus", ".ogg"), "ogg", "libopus", 64_000, default_rate=48_000),
+        Format("aac", "audio/aac", "aac", (".aac",), "adts", "aac", 96_000),
+        Format("flac", "audio/flac", "flac", (".flac",), "flac", "flac"),
+        Format("pcm_s16le", "audio/pcm", "pcm_s16le", (".pcm", ".raw")),
+        Format("pcm_f32le", "application/octet-stream", "pcm_f32le", (".f32",)),
+    )
+}
+
+
+def format_of(path: Path) -> Format:
+    for each in FORMATS.values():
+        if path.suffix.lower() in each.extensions:
+            return each
+    known = " ".join(extension for each in FORMATS.values() for extension in each.extensions)
+    raise InvalidInput(f"cannot tell a format from the name {path}; end it with one of {known}")
+
+
+class StreamEncoder:
+    """Hands back the bytes that each chunk adds. They may be none, as codecs work in frames."""
+
+    def __init__(self, audio_format: Format, sample_rate: int) -> None:
+        self._pipe: Any = _Pipe()
+        self._encoder = audio_format.encoder(self._pipe, sample_rate)
+
+    def feed(self, samples: Samples) -> bytes:
+        self._encoder.write(samples)
+        return self._pipe.drain()
+
+    def finish(self) -> bytes:
+        self._encoder.close()
+        return self._pipe.drain()
+
+
+class _Pipe:
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+
+    def seekable(self) -> bool:
+        return False
+
+    def write(self, piece: bytes) -> int:
+        self._pieces.append(piece)
+        return len(piece)
+
+    def drain(self) -> bytes:
+        pieces, self._pieces = self._pieces, []
+        return b"".join(pieces)
+
+
+class _Raw:
+    def __init__(self, sink: IO[bytes], encoding: str) -> None:
+        self._sink, self._floats = sink, encoding == "pcm_f32le"
+
+    def write(self, samples: Samples) -> None:
+        self._sink.write(samples.tobytes() if self._floats else pcm16(samples))
+
+    def close(self) -> None:
+        pass
+
+
+class _Wav:
+    def __init__(self, sink: IO[bytes], sample_rate: int) -> None:
+        self._sink, self._rate, self._size = sink, sample_rate, 0
+        sink.write(self._header(_UNKNOWN_SIZE))
+
+    def write(self, samples: Samples) -> None:
+        self._size += self._sink.write(pcm16(samples))
+
+    def close(self) -> None:
+        if self._sink.seekable():
+            self._sink.seek(0)
+            self._sink.write(self._header(self._size))
+
+    def _header(self, size: int) -> bytes:
+        riff = struct.pack("<4sI4s", b"RIFF", min(size + 36, _UNKNOWN_SIZE), b"WAVE")
+        mono_pcm16 = struct.pack("<4sIHHIIHH", b"fmt ", 16, 1, 1, self._rate, 2 * self._rate, 2, 16)
+        return riff + mono_pcm16 + struct.pack("<4sI", b"data", min(size, _UNKNOWN_SIZE))
+
+
+class _Compressed:
+    def __init__(self, sink: IO[bytes], sample_rate: int, audio_format: Format) -> None:
+        import av
+
+        # Left alone, FFmpeg holds back a buffer of bytes, and Ogg a second of audio.
+        live = {} if sink.seekable() else {"flush_packets": "1", "page_duration": "20000"}
+        self._container = av.open(sink, "w", format=audio_format.container, container_options=live)
+        self._stream: Any = self._container.add_stream(audio_format.codec, rate=sample_rate, layout="mono")
+        if audio_format.bit_rate:
+            self._stream.bit_rate = audio_format.bit_rate
+        self._frame_from, self._rate, self._position = av.AudioFrame.from_ndarray, sample_rate, 0
+
+    def write(self, samples: Samples) -> None:
+        if len(samples):
+            frame = self._frame_from(samples[None], format="flt", layout="mono")
+            frame.sample_rate, frame.pts = self._rate, self._position
+            self._position += len(samples)
+            self._container.mux(self._stream.encode(frame))
+
+    def close(self) -> None:
+        self._container.mux(self._stream.encode(None))
+        self._container.close()

@@ -1,0 +1,58 @@
+"""Prove that a model speaks on this machine: Whisper must hear the words.
+
+It prints the versions, the device and the path in use, which is what a bug report needs.
+The exit status is 0 only if the speech is right.
+"""
+
+import argparse
+import platform
+from contextlib import closing
+from importlib.metadata import PackageNotFoundError, version
+
+from vox8.cli.flags import add_model_flag, add_option_flags, chosen_options
+from vox8.settings import LoadOptions, SpeechOptions
+
+_PACKAGES = ("vox8", "triton", "torchao", "transformers")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_flag(parser)
+    parser.add_argument("--listener", metavar="MODEL", help="A Whisper folder or hub id. Default: openai/whisper-base.")
+    add_option_flags(parser, LoadOptions, SpeechOptions, without=("seed",))
+
+
+def run(args: argparse.Namespace) -> int:
+    import torch
+
+    from vox8.engine import Engine
+    from vox8.verify.listener import DEFAULT_LISTENER, Listener
+    from vox8.verify.verdict import examine
+
+    _show("python", f"{platform.python_version()} on {platform.platform()}")
+    _show("torch", f"{torch.__version__}, built for {f'CUDA {torch.version.cuda}' if torch.version.cuda else 'CPUs'}")
+    _show("packages", ", ".join(map(_with_version, _PACKAGES)))
+    with closing(Engine(args.model, **chosen_options(args))) as engine:
+        _show("model", f"{engine.info.family} from {engine.info.folder}")
+        _show("device", engine.info.device)
+        _show("path", engine.info.path)
+        if engine.info.fallback_reason:
+            _show("fallback", engine.info.fallback_reason)
+        passed = True
+        for finding in examine(engine, Listener(args.listener or DEFAULT_LISTENER)):
+            _show(finding.trial, f"{'ok' if finding.passed else 'WRONG'}, {finding.word_error_rate:.0%} word errors")
+            _show("  said", finding.said)
+            _show("  heard", finding.heard)
+            passed &= finding.passed
+    _show("verdict", "PASS: the model speaks" if passed else "FAIL: the audio does not say the words")
+    return 0 if passed else 1
+
+
+def _with_version(package: str) -> str:
+    try:
+        return f"{package} {version(package)}"
+    except PackageNotFoundError:
+        return f"{package} (not installed)"
+
+
+def _show(label: str, value: str) -> None:
+    print(f"{label:<9} {value}", flush=True)
