@@ -1,5 +1,8 @@
 """Model families, each behind `vox8.runner.Runner`. Importing this package does not import torch."""
 
+import ctypes
+import gc
+import sys
 from pathlib import Path
 
 from vox8.errors import LoadError
@@ -17,3 +20,12 @@ def load_runner(model: str | Path, options: LoadOptions, defaults: SpeechOptions
 
         return load(folder, options, defaults)
     raise LoadError(f"{folder} holds a model of architecture {architecture!r}, which vox8 does not run")
+
+
+def release_memory() -> None:
+    """Returns what dropped runners held to the GPU and to the system. Only the CUDA context itself stays."""
+    gc.collect()
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps freed heap otherwise
+        trim(0)

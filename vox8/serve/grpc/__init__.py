@@ -1,0 +1,1 @@
+"""LocalAI's backend protocol. Nothing here imports torch before a model is loaded."""

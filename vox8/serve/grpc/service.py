@@ -1,0 +1,171 @@
+"""The six calls of the backend protocol."""
+
+import asyncio
+import contextlib
+import hmac
+import json
+import logging
+import re
+import traceback
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import grpc
+from grpc import StatusCode
+from grpc.aio import ServicerContext
+
+from vox8.audio.pcm import pcm16
+from vox8.engine import Engine
+from vox8.errors import Cancelled, DeviceLost, InvalidInput, Overloaded, Vox8Error
+from vox8.models import release_memory
+from vox8.request import Request
+from vox8.serve.grpc import wire
+from vox8.serve.grpc.destination import Contested, Destinations, write_wav
+from vox8.serve.grpc.residence import NotLoaded, Residence, WrongModel
+from vox8.serve.grpc.translate import load_order, speech_request
+from vox8.speech import Speech
+
+log = logging.getLogger(__name__)
+
+_STATUS = {
+    InvalidInput: StatusCode.INVALID_ARGUMENT,
+    Overloaded: StatusCode.RESOURCE_EXHAUSTED,
+    NotLoaded: StatusCode.FAILED_PRECONDITION,
+    WrongModel: StatusCode.NOT_FOUND,
+    Contested: StatusCode.ABORTED,
+    Cancelled: StatusCode.ABORTED,
+    DeviceLost: StatusCode.UNAVAILABLE,
+}
+_ROUTER_PHRASES = re.compile("model not loaded|model identity mismatch", re.IGNORECASE)
+_LONGEST_DETAIL = 600  # characters: percent-encoded, they still fit gRPC's 8 KiB of metadata
+_LONGEST_REPLY = 1 << 20  # bytes, well under a gRPC client's default limit
+_FREE_SECONDS = 4  # The host gives Free 5.
+
+
+class Backend:
+    def __init__(self, residence: Residence, token: str = "") -> None:
+        self._residence = residence
+        self._authorization = f"Bearer {token}".encode() if token else None
+        self._destinations = Destinations()
+        self._submitters = ThreadPoolExecutor(32, "vox8-submit")  # A new voice holds one while it is encoded.
+
+    def handlers(self) -> grpc.GenericRpcHandler:
+        return wire.handlers(lambda name: self._guarded(name, getattr(self, name)))
+
+    async def Health(self, message: Any, context: ServicerContext) -> Any:
+        return wire.Reply(message=b"OK")
+
+    async def LoadModel(self, message: Any, context: ServicerContext) -> Any:
+        # A load cannot be interrupted, so it outlives a caller who hangs up, and a second call finds it done.
+        return await asyncio.shield(self._load(message))
+
+    async def TTS(self, message: Any, context: ServicerContext) -> Any:
+        with self._residence.call(message.ModelIdentity) as engine:
+            try:
+                with (
+                    self._destinations.reserve(message.dst) as path,
+                    await self._submit(engine, speech_request(message, whole=True)) as speech,
+                ):
+                    await write_wav(path, speech.sample_rate, _pcm(speech))
+            except OSError as error:
+                raise Vox8Error(f"cannot write {message.dst}: {error.strerror}") from None
+        return wire.Result(success=True, message=f"seed {speech.seed}")
+
+    async def TTSStream(self, message: Any, context: ServicerContext) -> None:
+        with (
+            self._residence.call(message.ModelIdentity) as engine,
+            await self._submit(engine, speech_request(message, whole=False)) as speech,
+        ):
+            # The host answers HTTP 200 on this message, so it waits for the first audio.
+            header = json.dumps({"sample_rate": speech.sample_rate, "seed": speech.seed}).encode()
+            async for chunk in speech:
+                audio = pcm16(chunk)
+                for start in range(0, len(audio), _LONGEST_REPLY):
+                    await context.write(wire.Reply(message=header, audio=audio[start : start + _LONGEST_REPLY]))
+                    header = b""
+
+    async def Status(self, message: Any, context: ServicerContext) -> Any:
+        """The protocol has no field for text, so the path in use is told in the breakdown's keys."""
+        states, engine = wire.StatusResponse, self._residence.engine
+        if engine is None:
+            return states(state=states.BUSY if self._residence.loading else states.UNINITIALIZED)
+        info, load, memory = engine.info, engine.scheduler.load(), engine.runner.memory()
+        breakdown = {
+            **memory,
+            "open requests": load.requests,
+            "waiting requests": load.waiting,
+            "busy slots": load.busy_slots,
+            f"device: {info.device}": 0,
+            f"path: {info.path}": 0,
+        }
+        if info.fallback_reason:
+            breakdown[f"fallback: {info.fallback_reason}"] = 0
+        state = states.ERROR if engine.scheduler.lost.is_set() else states.BUSY if load.requests else states.READY
+        return states(state=state, memory={"total": sum(memory.values()), "breakdown": breakdown})
+
+    async def Free(self, message: Any, context: ServicerContext) -> Any:
+        try:
+            await asyncio.wait_for(asyncio.shield(self._residence.free()), _FREE_SECONDS)
+        except asyncio.TimeoutError:
+            return wire.Result(success=True, message="the model is freed when its open calls end")
+        return wire.Result(success=True)
+
+    async def _load(self, message: Any) -> Any:
+        try:
+            await self._residence.load(load_order(message), message.Model)
+            return wire.Result(success=True)
+        except Exception as error:
+            reason = str(error) if isinstance(error, Vox8Error) else f"{type(error).__name__}: {error}"
+            log.error("the load failed: %s", reason, exc_info=not isinstance(error, Vox8Error))
+        await asyncio.to_thread(release_memory)  # Only now is the traceback gone, and the tensors that it held.
+        return wire.Result(success=False, message=reason.encode(errors="replace").decode())
+
+    async def _submit(self, engine: Engine, request: Request) -> Speech:
+        submitting = self._submitters.submit(engine.submit, request)
+        try:
+            return await asyncio.wrap_future(submitting)
+        except asyncio.CancelledError:
+            submitting.add_done_callback(_close_abandoned)
+            raise
+
+    def _guarded(self, name: str, method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+        """Checks the token, and turns a failure into a status. An error's message may quote the caller: no log."""
+
+        async def call(message: Any, context: ServicerContext) -> Any:
+            if self._authorization and not _carries(context, self._authorization):
+                await context.abort(StatusCode.UNAUTHENTICATED, "the bearer token is missing or wrong")
+            try:
+                return await method(message, context)
+            except Vox8Error as error:
+                code, detail = _STATUS.get(type(error), StatusCode.INTERNAL), str(error)
+                log.info("%s failed with %s", name, type(error).__name__)
+                if not isinstance(error, NotLoaded | WrongModel):  # A caller's words must not drop this replica.
+                    detail = _ROUTER_PHRASES.sub(lambda phrase: phrase[0].replace(" ", "_"), detail)
+            except Exception as error:
+                if context.done():  # The caller left during a write.
+                    return None
+                code, detail = StatusCode.INTERNAL, f"{type(error).__name__}: {error}"
+                log.error("%s failed with %s\n%s", name, type(error).__name__, _frames(error))
+            return await context.abort(code, detail[:_LONGEST_DETAIL].encode(errors="replace").decode())
+
+        return call
+
+
+async def _pcm(speech: Speech) -> AsyncIterator[bytes]:
+    async for chunk in speech:
+        yield pcm16(chunk)
+
+
+def _close_abandoned(submitted: "Future[Speech]") -> None:
+    with contextlib.suppress(Exception):
+        submitted.result().close()
+
+
+def _carries(context: ServicerContext, authorization: bytes) -> bool:
+    sent = (value for key, value in context.invocation_metadata() or () if key == "authorization")
+    return hmac.compare_digest(next(sent, "").encode(), authorization)
+
+
+def _frames(error: Exception) -> str:
+    return "".join(traceback.format_tb(error.__traceback__))

@@ -1,0 +1,129 @@
+"""From the host's messages to the engine's arguments."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import Field
+
+from vox8.errors import InvalidInput
+from vox8.request import Request
+from vox8.settings import DEFAULT_MODEL, LoadOptions, Options, SpeechOptions, split_options
+
+_ENTRY = re.compile(r"([^:=]*)(?:[:=](.*))?", re.DOTALL)
+_COMPANION_FOLDER = ".artifacts/"  # The host adds an entry that points here for each companion artifact.
+
+
+class HostOptions(Options):
+    """Names that the stock backend or the host itself put among a model's options."""
+
+    prompt_text: str = Field("", description="The stock name for `ref_text`.")
+    denoise: bool = Field(False, description="Only `false`: there is no denoiser.")
+    streaming: bool = Field(False, description="Whole and streamed audio are the same here.")
+    voice_cloning: bool = Field(True, description="Read by the host.")
+
+
+class LoadOrder(NamedTuple):
+    """Equal orders give the same engine."""
+
+    model: str | Path
+    options: Mapping[str, object]
+
+
+def load_order(message: Any) -> LoadOrder:
+    """The `options` list wins over `engine_args`, and that over the YAML keys that all backends share."""
+    root = _models_folder(message)
+    chosen = _engine_args(message.EngineArgs) | parse_entries(message.Options)
+    options = _shared_keys(message, root) | _without_host_names(chosen, LoadOptions, SpeechOptions)
+    if root and options.get("voices_dir"):
+        options["voices_dir"] = root / str(options["voices_dir"]).strip()
+    # With no Model, ModelFile may be the models folder itself.
+    if message.ModelFile and Path(message.ModelFile, "" if message.Model else "config.json").exists():
+        return LoadOrder(Path(message.ModelFile), options)
+    return LoadOrder(message.Model or DEFAULT_MODEL, options)
+
+
+def speech_request(message: Any, whole: bool) -> Request:
+    """`params` win over the fields, which may hold nothing but the YAML's defaults."""
+    fields = {"voice": message.voice, "language": message.language, "instructions": message.instructions}
+    options: dict[str, object] = {name: value for name, value in fields.items() if value}
+    if message.params:
+        options |= _without_host_names(dict(message.params), SpeechOptions)
+    return Request(message.text, options, allow_paths=True, whole=whole)
+
+
+def parse_entries(entries: Iterable[str]) -> dict[str, object]:
+    """`name:value`, `name=value`, or a bare name for true. The last entry of a name wins."""
+    values: dict[str, object] = {}
+    for entry in filter(str.strip, entries):
+        name, value = _ENTRY.findall(entry)[0]
+        if not value.startswith(_COMPANION_FOLDER) or name in SpeechOptions.model_fields:
+            values[name.strip()] = value.strip() if name != entry else True
+    return values
+
+
+def _without_host_names(values: Mapping[str, object], *tables: type[Options]) -> dict[str, object]:
+    theirs, *ours = split_options(values, HostOptions, *tables)
+    options = {name: value for table in ours for name, value in table.items()}
+    if theirs:
+        host = HostOptions().updated(theirs)
+        if host.denoise:
+            raise InvalidInput("option denoise cannot be true: vox8 has no denoiser, so clean the clip beforehand")
+        if host.prompt_text:
+            options.setdefault("ref_text", host.prompt_text)
+    return options
+
+
+def _engine_args(text: str) -> dict[str, object]:
+    try:
+        values = json.loads(text or "{}")
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"engine_args is not JSON: {error}") from None
+    if not isinstance(values, dict):
+        raise InvalidInput("engine_args must map option names to values")
+    return values
+
+
+def _models_folder(message: Any) -> Path | None:
+    """A worker with shared models sends no ModelPath."""
+    if message.ModelPath:
+        return Path(message.ModelPath)
+    if not message.ModelFile:
+        return None
+    before, marker, _ = message.ModelFile.partition(f"/{_COMPANION_FOLDER}")
+    if marker:
+        return Path(before)
+    if message.ModelFile.endswith(f"/{message.Model}"):
+        return Path(message.ModelFile.removesuffix(message.Model))
+    return Path(message.ModelFile).parent
+
+
+def _shared_keys(message: Any, root: Path | None) -> dict[str, object]:
+    adapters = list(zip_longest(message.LoraAdapters, message.LoraScales, fillvalue=None))
+    if message.LoraAdapter:
+        adapters.insert(0, (message.LoraAdapter, message.LoraScale or None))
+    if not all(path for path, _ in adapters):
+        raise InvalidInput("lora_scales has more entries than lora_adapters")
+    values = {
+        "models_dir": root,
+        "device": _device(message.MainGPU.strip()) or ("cuda" if message.CUDA else None),
+        "threads": message.Threads if message.Threads > 0 else None,
+        "quantization": message.Quantization.lower() or None,
+        "optimize": False if message.EnforceEager else None,
+        "context": message.MaxModelLen or None,
+        "voice": message.AudioPath or None,
+        "lora": [{"path": Path(root or "", path), "scale": 1 if scale is None else scale} for path, scale in adapters]
+        or None,
+    }
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _device(main_gpu: str) -> str | None:
+    if not main_gpu:
+        return None
+    if index := re.fullmatch(r"(?:cuda:?)?([0-9]{1,3})", main_gpu, re.IGNORECASE):
+        return f"cuda:{int(index[1])}"
+    raise InvalidInput(f"main_gpu cannot be {main_gpu!r:.60}: give a GPU's number, such as 0")
