@@ -1,16 +1,23 @@
 """The checkpoint's tensors, read one at a time into the form that the ops take."""
 
+import logging
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from vox8.errors import LoadError
 from vox8.models.voxcpm2.config import Config, StackConfig
 from vox8.nn.transformer import Layer, Transformer
 from vox8.ops.operands import Heads, Linear, Norm
-from vox8.quant.checkpoint import Checkpoint
-from vox8.quant.fp8 import quantize_rows
+from vox8.quant.checkpoint import Checkpoint, some_of
+from vox8.quant.fp8 import Fp8Weight, quantize_rows
+from vox8.quant.layouts import Fp8Modules
+from vox8.quant.lora import Lora
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -18,7 +25,7 @@ class Precision:
     device: torch.device
     dtype: torch.dtype  # of activations, and of weights that are not FP8
     vocoder_dtype: torch.dtype
-    fp8: bool
+    fp8: bool  # If not, a CPU holds an FP8 file's values in `dtype`, with their scales, and a GPU refuses the file.
 
 
 @dataclass(frozen=True)
@@ -44,9 +51,20 @@ class Weights:
     time_mlp: tuple[Linear, Linear]
     step_size_mlp: tuple[Linear, Linear]
 
+    def quantizable(self) -> Iterator[Linear]:
+        """The linears that may be FP8: 424 modules at the published size."""
+        for stack in (self.base_lm, self.residual_lm, self.encoder, self.dit):
+            for layer in stack.layers:
+                yield from (layer.qkv, layer.out, layer.gate_up, layer.down)
+        yield from (*self.time_mlp, *self.step_size_mlp)
 
-def load_weights(checkpoint: Checkpoint, config: Config, precision: Precision) -> Weights:
-    reader = _Reader(checkpoint, config, precision)
+
+def load_weights(checkpoint: Checkpoint, config: Config, precision: Precision, lora: Lora) -> Weights:
+    if checkpoint.holds_fp8 and precision.device.type == "cuda" and not precision.fp8:
+        raise LoadError(f"{checkpoint.path} holds FP8 weights, which quantization:none cannot undo: load their source")
+    if checkpoint.holds_fp8 and lora.files:
+        log.warning("The linears that LoRA adapts leave FP8. `vox8 quantize --lora` on the source keeps full speed.")
+    reader = _Reader(checkpoint, config, precision, lora)
     lm, encoder, dit = config.lm_config.hidden_size, config.encoder_config.hidden_dim, config.dit_config.hidden_dim
     latent, code, estimator = config.feat_dim, config.scalar_quantization_latent_dim, "feat_decoder.estimator"
 
@@ -54,7 +72,7 @@ def load_weights(checkpoint: Checkpoint, config: Config, precision: Precision) -
         first, second = (reader.linear(dit, {f"{estimator}.{name}.linear_{n}": dit}, fp8=True) for n in (1, 2))
         return first, second
 
-    go_on, stop = reader.vector("stop_head.weight", 2, lm)
+    go_on, stop = reader.real("stop_head", 2, lm).to(torch.float32)
     weights = Weights(
         text_embedding=checkpoint.take("base_lm.embed_tokens.weight", config.lm_config.vocab_size, lm).clone(),
         base_lm=reader.stack("base_lm", config.language_stack(config.lm_config.num_hidden_layers)),
@@ -81,12 +99,14 @@ def load_weights(checkpoint: Checkpoint, config: Config, precision: Precision) -
         step_size_mlp=time_mlp("delta_time_mlp"),
     )
     checkpoint.finish()
+    lora.finish()
     return weights
 
 
 class _Reader:
-    def __init__(self, checkpoint: Checkpoint, config: Config, precision: Precision) -> None:
-        self._checkpoint, self._config, self._precision = checkpoint, config, precision
+    def __init__(self, checkpoint: Checkpoint, config: Config, precision: Precision, lora: Lora) -> None:
+        self._checkpoint, self._config, self._precision, self._lora = checkpoint, config, precision, lora
+        self._fp8_modules = Fp8Modules(checkpoint)
         self._ropes: dict[int, Tensor] = {}
 
     def vector(self, name: str, *shape: int) -> Tensor:
@@ -96,15 +116,47 @@ class _Reader:
         self, inputs: int, outputs: dict[str, int], *, bias: bool = True, fp8: bool = False, fp8_input: bool = False
     ) -> Linear:
         """Stacks the modules named in `outputs`, which read the same input. `fp8` marks those that may be FP8."""
-        precision = self._precision
-        parts = (
-            self._checkpoint.take(f"{name}.weight", size, inputs).to(precision.device) for name, size in outputs.items()
-        )
+        precision, modules = self._precision, tuple(outputs)
+        stored = {name: self._stored(name, size, inputs) for name, size in outputs.items()}
         biases = torch.cat([self.vector(f"{name}.bias", size) for name, size in outputs.items()]) if bias else None
-        if not (fp8 and precision.fp8):
-            return Linear(torch.cat([part.to(precision.dtype) for part in parts]), biases, modules=tuple(outputs))
-        values, scales = zip(*map(quantize_rows, parts), strict=True)
-        return Linear(torch.cat(values), biases, torch.cat(scales), fp8_input=fp8_input, modules=tuple(outputs))
+        merged = (self._merged(name, weight) for name, weight in stored.items())
+        parts = [weight for weight in stored.values() if isinstance(weight, Fp8Weight)]
+        # What an FP8 file's maker left in BF16 stays so. An adapted weight leaves FP8: it sits on E4M3's coarse grid,
+        # and rounding it again would take most of a small update back.
+        if fp8 and precision.fp8 and not self._checkpoint.holds_fp8:
+            parts = [quantize_rows(weight) for weight in merged]
+        elif not fp8 or len(parts) < len(modules) or any(map(self._lora.adapts, modules)):
+            return Linear(torch.cat([weight.to(precision.dtype) for weight in merged]), biases, modules=modules)
+        values = torch.cat([part.values.to(precision.device) for part in parts])
+        input_scale = self._shared_input_scale(modules, parts)
+        return Linear(
+            values if precision.fp8 else values.to(precision.dtype),
+            biases,
+            torch.cat([part.scale for part in parts]).to(precision.device),
+            input_scale,
+            fp8_input and precision.fp8 and input_scale is None,
+            modules,
+        )
+
+    def real(self, module: str, outputs: int, inputs: int) -> Tensor:
+        return self._merged(module, self._stored(module, outputs, inputs))
+
+    def _stored(self, module: str, outputs: int, inputs: int) -> Fp8Weight | Tensor:
+        fp8 = self._fp8_modules.take(module, outputs, inputs)
+        return fp8 or self._checkpoint.take(f"{module}.weight", outputs, inputs)
+
+    def _merged(self, module: str, weight: Fp8Weight | Tensor) -> Tensor:
+        real = weight.real() if isinstance(weight, Fp8Weight) else weight
+        return self._lora.merge(module, real.to(self._precision.device))
+
+    def _shared_input_scale(self, modules: tuple[str, ...], parts: list[Fp8Weight]) -> Tensor | None:
+        """Observers of one input agree. If a file's do not, the largest scale saturates nothing that the others hold."""
+        scales = [part.input_scale for part in parts if part.input_scale is not None]
+        if 0 < len(scales) < len(parts):
+            raise LoadError(
+                f"{self._checkpoint.path}: {some_of(modules)} read one input, but only some have an activation scale"
+            )
+        return torch.stack(scales).amax(0).to(self._precision.device) if scales else None
 
     def stack(self, prefix: str, shape: StackConfig, *, rope: bool = True, fp8_input: bool = False) -> Transformer:
         lm, width, dim = self._config.lm_config, shape.hidden_dim, shape.head_dim
