@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154
 # Choosing and installing a flavor's pinned packages. Sourced by install.sh and scripts/package.sh, which set $root.
 
 say() { echo "vox8: $*" >&2; }

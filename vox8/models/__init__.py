@@ -19,6 +19,10 @@ def load_runner(model: str | Path, options: LoadOptions, defaults: SpeechOptions
         from vox8.models.voxcpm2.load import load
 
         return load(folder, options, defaults)
+    if architecture == "voxcpm":
+        from vox8.models.voxcpm1.load import load as load_first_generation
+
+        return load_first_generation(folder, options)
     raise LoadError(f"{folder} holds a model of architecture {architecture!r}, which vox8 does not run")
 
 

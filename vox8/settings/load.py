@@ -1,18 +1,30 @@
 """Options that are fixed when a model loads."""
 
+import re
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from vox8.settings.table import Options
 
 DEFAULT_MODEL = "openbmb/VoxCPM2"
 
+_SCALED = re.compile(r"(.+):\s*([-+]?[0-9.]+)")
+
 
 class Adapter(Options):
     path: Path
     scale: float = 1.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: object) -> object:
+        """`PATH` or `PATH:SCALE`."""
+        if not isinstance(value, str | Path):
+            return value
+        scaled = _SCALED.fullmatch(str(value))
+        return {"path": scaled[1], "scale": scaled[2]} if scaled else {"path": value}
 
 
 class LoadOptions(Options):
@@ -31,4 +43,11 @@ class LoadOptions(Options):
     threads: int | None = Field(None, ge=1, le=1024, description="CPU threads. PyTorch chooses by default.")
     voices_dir: Path | None = Field(None, description="The folder of saved voices.")
     models_dir: Path | None = Field(None, description="The folder that relative clip paths start from.")
-    lora: tuple[Adapter, ...] = Field((), description="LoRA adapters to merge into the weights.")
+    lora: tuple[Adapter, ...] = Field(
+        (), description="LoRA adapters to merge into the weights: `PATH` or `PATH:SCALE`."
+    )
+
+    @field_validator("lora", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return [value] if isinstance(value, str | Path) else value
