@@ -1,11 +1,20 @@
 """One request's audio as it is made."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
+from vox8.audio.encode import format_of
 from vox8.runner import Samples
 from vox8.wakeup import Wakeup
+
+if TYPE_CHECKING:
+    from vox8.narration import Narration
+
+_CHUNKS_A_TURN = 16  # a backlog must not keep the event loop from the other streams
 
 
 class Segment(NamedTuple):
@@ -14,16 +23,40 @@ class Segment(NamedTuple):
     end: float
 
 
-@dataclass(eq=False)
 class Speech:
     """Chunks of mono float32 samples, for one `for` or `async for`. Close it, or use `with`, to cancel early."""
 
-    sample_rate: int
-    seed: int
-    _chunks: Iterator[Samples | None]  # never blocks: None means that nothing is ready until the next wakeup
-    _wakeup: Wakeup
-    close: Callable[[], None]  # safe from any thread, and more than once
-    segments: list[Segment] = field(default_factory=list)  # grows as each one is finished
+    def __init__(self, narration: "Narration", chunks: Iterator[Samples | None], sample_rate: int, seed: int) -> None:
+        """`chunks` never blocks: None means that nothing is ready until the next wakeup."""
+        self.sample_rate = sample_rate
+        self.seed = seed  # repeats this audio
+        self.segments = narration.segments  # grows as each one is finished
+        self._narration, self._chunks, self._wakeup = narration, chunks, narration.caller.wakeup
+
+    @property
+    def mode(self) -> str:
+        """How the first segment's voice is cloned: "none", "reference", "continuation" or "both"."""
+        return self._narration.casting.mode
+
+    @property
+    def progress(self) -> float:
+        """The share of the text that has been spoken, from 0 to 1."""
+        return self._narration.progress
+
+    def samples(self) -> Samples:
+        """Waits for the rest of the audio and joins it."""
+        self._narration.whole = True
+        return np.concatenate([np.zeros(0, np.float32), *self])
+
+    def save(self, path: str | Path) -> None:
+        """Writes the rest of the audio, whole or not at all, in the format that the extension names."""
+        self._narration.whole = True
+        with self:
+            format_of(Path(path)).save(Path(path), self, self.sample_rate)
+
+    def close(self) -> None:
+        """Safe from any thread, and more than once."""
+        self._narration.close()
 
     def __iter__(self) -> Iterator[Samples]:
         with self:
@@ -35,14 +68,38 @@ class Speech:
 
     async def __aiter__(self) -> AsyncIterator[Samples]:
         with self:
+            in_a_row = 0
             for chunk in self._chunks:
                 if chunk is None:
+                    in_a_row = 0
                     await self._wakeup.wait_async()
-                else:
-                    yield chunk
+                    continue
+                yield chunk
+                in_a_row += 1
+                if not in_a_row % _CHUNKS_A_TURN:
+                    await asyncio.sleep(0)
 
     def __enter__(self) -> "Speech":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class LiveSpeech(Speech):
+    """Speech of text that is still being written. Its writer never waits, and may be another thread."""
+
+    def write(self, text: str) -> None:
+        """Any fragment. A sentence is spoken once the start of the next one shows that it has ended."""
+        self._narration.script.write(text)
+        Wakeup.raise_all([self._wakeup])
+
+    def flush(self) -> None:
+        """Speaks what has been written, finished or not."""
+        self._narration.script.flush()
+        Wakeup.raise_all([self._wakeup])
+
+    def end(self) -> None:
+        """No more text will come: iteration stops after the last audio."""
+        self._narration.script.end()
+        Wakeup.raise_all([self._wakeup])

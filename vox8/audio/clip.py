@@ -1,0 +1,108 @@
+"""From the bytes of an audio file to the stretch of speech that is cloned."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from io import BytesIO
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vox8.errors import InvalidInput
+from vox8.runner import Samples
+
+MAX_CLIP_BYTES = 50 * 2**20
+MAX_CLIP_SECONDS = 120
+USED_SECONDS = 30
+SHORTEST_SECONDS = 0.5
+SILENCE = 1e-3  # a peak below this, 60 dB under full scale, is no sound
+
+log = logging.getLogger(__name__)
+
+# Playlists and the like, which name other files, are not among these; nor may any protocol be opened.
+_OPEN_OPTIONS = {
+    "format_whitelist": "wav,w64,mp3,mov,flac,ogg,matroska,aac,aiff,caf,au,amr,asf",
+    "protocol_whitelist": "none",
+}
+_FRAMES_A_SECOND = 50
+_MARGIN_FRAMES = 20  # of the silence around the speech, which holds its breaths
+_EARLIEST_CUT_SECONDS = 24
+
+
+class Recording(NamedTuple):
+    samples: Samples
+    complete: bool  # no speech was cut off, so its transcript still matches
+    ends_cleanly: bool  # it does not stop within a word, which the model would finish before it starts the text
+
+
+def read_clip(data: bytes, rate: int) -> Recording:
+    if len(data) > MAX_CLIP_BYTES:
+        raise InvalidInput(f"the clip is larger than {MAX_CLIP_BYTES // 2**20} MiB")
+    if not data:
+        raise InvalidInput("the clip is empty")
+    samples = _decode(data, rate)
+    if not np.isfinite(samples).all():
+        raise InvalidInput("the clip is damaged: some of its samples are not numbers")
+    if np.ptp(samples) < 2 * SILENCE:
+        raise InvalidInput("the clip is silent")
+    recording = trim(samples / max(1, np.abs(samples).max()), rate)
+    if len(recording.samples) < SHORTEST_SECONDS * rate:
+        raise InvalidInput(f"the clip is shorter than {SHORTEST_SECONDS} s; 5 to 30 s of speech clone best")
+    if not recording.complete:
+        log.warning(
+            "a clip lasts %.0f s: only the first %.0f s are used, without its transcript",
+            len(samples) / rate,
+            len(recording.samples) / rate,
+        )
+    return recording
+
+
+def trim(samples: Samples, rate: int) -> Recording:
+    """Drops long silence at either end, and ends a long clip at a quiet moment."""
+    frame = rate // _FRAMES_A_SECOND
+    levels = np.pad(samples, (-len(samples) % frame, 0), "edge").reshape(-1, frame).std(1)
+    sounding = np.flatnonzero(levels >= levels.max() / 100)
+    start, end = max(0, sounding[0] - _MARGIN_FRAMES), min(len(levels), sounding[-1] + 1 + _MARGIN_FRAMES)
+    longest = start + USED_SECONDS * _FRAMES_A_SECOND
+    complete = sounding[-1] < longest
+    if not complete:
+        earliest = start + _EARLIEST_CUT_SECONDS * _FRAMES_A_SECOND
+        end = earliest + np.convolve(levels[earliest:longest], np.ones(5), "valid").argmin() + 3
+    end = min(end, longest)
+    ends_cleanly = levels[end - 1] <= np.percentile(levels[start:end], 90) / 5
+    return Recording(samples[start * frame : end * frame], bool(complete), bool(ends_cleanly))
+
+
+def _decode(data: bytes, rate: int) -> Samples:
+    import av
+
+    resampler, frames, seconds = av.AudioResampler("flt", rate=rate), [], 0.0
+    # Windows writes tags in its own code page. Later PyAV releases bear that unasked.
+    tags: dict[str, Any] = {"metadata_errors": "ignore"} if hasattr(av.container.Container, "metadata_errors") else {}
+    try:
+        with av.open(BytesIO(data), "r", container_options=_OPEN_OPTIONS, **tags) as container:
+            if not container.streams.audio:
+                raise InvalidInput("the clip has no audio track")
+            for frame in _frames(container):
+                seconds += frame.samples / max(1, frame.sample_rate)
+                if seconds > MAX_CLIP_SECONDS + 0.2:  # Codecs pad the end.
+                    raise InvalidInput(f"the clip is longer than {MAX_CLIP_SECONDS} s; only {USED_SECONDS} s are used")
+                frames += map(_mono, resampler.resample(frame))
+            frames += map(_mono, resampler.resample(None))
+    except (av.FFmpegError, ValueError, OSError):
+        raise InvalidInput("the clip is not audio that can be read: use WAV, mp3, m4a, flac, ogg or webm") from None
+    if not frames:
+        raise InvalidInput("the clip is empty")
+    return np.concatenate(frames)
+
+
+def _frames(container: Any) -> Iterator[Any]:
+    import av
+
+    for packet in container.demux(audio=0):
+        with suppress(av.InvalidDataError):  # Tags and cover art often trail an mp3's last frame.
+            yield from packet.decode()
+
+
+def _mono(frame: Any) -> Samples:
+    return frame.to_ndarray().reshape(frame.samples, -1).mean(1)

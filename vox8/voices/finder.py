@@ -1,0 +1,90 @@
+"""From a request's `voice`, or its clip's bytes, to a `Voice`. Each clip is decoded and encoded once."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from vox8.audio.clip import Recording, read_clip
+from vox8.errors import InvalidInput
+from vox8.runner import RunnerInfo
+from vox8.voices import file
+from vox8.voices.library import (
+    CLIP_SUFFIXES,
+    Files,
+    UnknownVoice,
+    VoiceLibrary,
+    name_key,
+    read_notes,
+    read_voice_bytes,
+    source_of,
+    transcript_beside,
+)
+from vox8.voices.memo import Memo
+from vox8.voices.voice import DEFAULT, RANDOM, STOCK_VOICES, Clip, Voice
+
+CACHED_VOICES = 64  # of at most 30 s, which VoxCPM2 encodes in 0.4 MB
+
+_LARGEST_ENCODING = 2**23  # bytes
+
+
+class VoiceFinder:
+    def __init__(
+        self, library: VoiceLibrary, info: RunnerInfo, encode: Callable[[Recording], Clip], models_dir: Path | None
+    ) -> None:
+        self._library, self._info, self._encode = library, info, encode
+        self._models_dir = (models_dir or Path()).expanduser()
+        # LocalAI gives a voice profile a new path for each request, so only the content finds it again.
+        self._by_content: Memo[Voice] = Memo(CACHED_VOICES)
+        self._by_file: Memo[Voice] = Memo(CACHED_VOICES)
+        self._decoding = threading.Lock()  # bounds memory, and spares a burst of requests from decoding one clip each
+
+    def named(self, name: str, allow_paths: bool) -> Voice:
+        key = name_key(name)
+        if key in ("", DEFAULT, RANDOM):
+            return Voice(key or DEFAULT)
+        if files := self._library.find(name):
+            return self._from_files(key, source_of(files), files)
+        if key in STOCK_VOICES:
+            return Voice(key, description=STOCK_VOICES[key])
+        if name.startswith("localai://"):
+            raise InvalidInput("LocalAI resolves a voice profile only in a request's voice, not in the model's YAML")
+        if allow_paths and name.isprintable():
+            path = Path.home() / name[2:] if name.startswith("~/") else self._models_dir / name
+            if os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a name that is too long
+                return self._from_files("", path, transcript_beside(path))
+            if "/" in name or path.suffix.lower() in CLIP_SUFFIXES:
+                raise UnknownVoice(f"there is no file {path!s:.300}: {self._library.unknown(name)}")
+        raise self._library.unknown(name)
+
+    def from_bytes(self, data: bytes) -> Voice:
+        """`data` is an audio file or a `.voice` file."""
+        digest = hashlib.sha256(data).digest()
+        if voice := self._by_content.get(digest):
+            return voice
+        with self._decoding:
+            return self._by_content.get(digest) or self._by_content.keep(digest, self._read(data))
+
+    def _from_files(self, name: str, path: Path, files: Files) -> Voice:
+        try:
+            voice = self._by_file.of_file(path, lambda: self.from_bytes(read_voice_bytes(path)))
+            if path.suffix.lower() == file.SUFFIX or not files.keys() & {".txt", ".json"}:
+                return replace(voice, name=name)
+            notes = read_notes(files)
+            return Voice(name, voice.clip, notes.transcript, notes.description, notes.settings)
+        except OSError as error:
+            raise InvalidInput(f"cannot read the voice {path.name}: {error.strerror}") from None
+        except InvalidInput as error:
+            raise InvalidInput(f"{path.name}: {error}") from None
+
+    def _read(self, data: bytes) -> Voice:
+        saved = file.parse_any(data)
+        if saved.audio is not None:
+            clip: Clip | None = self._encode(read_clip(saved.audio, self._info.clip_rate))
+        elif len(data) > _LARGEST_ENCODING:
+            raise InvalidInput("the voice file is too large to be an encoded clip")
+        else:
+            clip = saved.clip_for(self._info.clip_encoder)
+        return Voice("", clip, saved.header.transcript, saved.header.description, saved.header.settings)

@@ -1,0 +1,227 @@
+"""A folder of voices: `.voice` files, and clips with an optional `.txt` transcript and `.json` notes beside them."""
+
+import fcntl
+import json
+import logging
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from vox8.audio.clip import read_clip
+from vox8.errors import InvalidInput
+from vox8.voices import file
+from vox8.voices.memo import Memo
+from vox8.voices.voice import DEFAULT, RANDOM, STOCK_VOICES
+
+CLIP_SUFFIXES = frozenset(
+    (".wav", ".mp3", ".m4a", ".mp4", ".aac", ".flac", ".ogg", ".oga", ".opus", ".webm", ".aif", ".aiff")
+)
+
+log = logging.getLogger(__name__)
+
+_SUFFIXES = CLIP_SUFFIXES | {file.SUFFIX, ".txt", ".json"}
+_LONGEST_NAME = 60  # characters of up to four bytes, within a file name's 255
+_LONGEST_NOTE = 2**16  # bytes
+_NAMES_IN_AN_ERROR = 50
+_CHECKING_RATE = 16000
+
+Files = dict[str, Path]  # of one voice, by suffix in lower case
+
+
+class UnknownVoice(InvalidInput):
+    """No voice has this name."""
+
+
+class VoiceExists(InvalidInput):
+    """A saved voice already has this name."""
+
+
+class VoiceEntry(NamedTuple):
+    name: str
+    kind: Literal["saved", "model", "stock"]
+    description: str = ""
+    transcript: str = ""
+
+
+class VoiceLibrary:
+    """Saved voices come before the model's own, and those before the stock ones. Names ignore case."""
+
+    def __init__(self, folder: Path | str | None = None, model_voices: Path | None = None) -> None:
+        data_home = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+        self.folder = Path(folder or f"{data_home}/vox8/voices").expanduser().absolute()
+        self._model_voices = model_voices
+        self._listings: Memo[dict[str, Files]] = Memo(4)
+
+    def list(self) -> list[VoiceEntry]:
+        entries = {name: VoiceEntry(name, "stock", description) for name, description in STOCK_VOICES.items()}
+        for folder in (self._model_voices, self.folder):
+            for key, files in self._listing(folder).items():
+                try:
+                    path = source_of(files)
+                    notes = file.read_header(path) if file.SUFFIX in files else read_notes(files)
+                except (InvalidInput, OSError) as error:
+                    log.warning("the voice %s cannot be used: %s", key, error)
+                    continue
+                kind: Literal["saved", "model"] = "saved" if folder == self.folder else "model"
+                entries[key] = VoiceEntry(path.stem, kind, notes.description, notes.transcript)
+        return sorted(entries.values(), key=lambda entry: (entry.kind == "stock", name_key(entry.name)))
+
+    def find(self, name: str) -> Files | None:
+        key = name_key(name)
+        return self._listing(self.folder).get(key) or self._listing(self._model_voices).get(key)
+
+    def add(
+        self,
+        name: str,
+        clip: bytes | None = None,
+        *,
+        transcript: str = "",
+        description: str = "",
+        settings: Mapping[str, object] | None = None,
+        replace: bool = False,
+    ) -> VoiceEntry:
+        """`clip` is an audio file or a `.voice` file. Without one, the description designs the speaker."""
+        name = _checked_name(name)
+        saved = _checked_source(clip, transcript, description)
+        given = {"transcript": _one_line(transcript), "description": _one_line(description), "settings": settings}
+        header = file.checked_header(**saved.header.model_dump() | {key: note for key, note in given.items() if note})
+        path = self.folder / (name + file.SUFFIX)
+        with self._changing():
+            old = self._scan(self.folder).get(name_key(name), {})
+            if old and not replace:
+                raise VoiceExists(f"there is already a voice named {name!r}; remove it or replace it")
+            path = old.get(file.SUFFIX, path)
+            saved._replace(header=header).write(path)
+            _delete(other for other in old.values() if other != path)
+        return VoiceEntry(path.stem, "saved", header.description, header.transcript)
+
+    def remove(self, name: str) -> None:
+        if name_key(name) not in self._scan(self.folder):
+            if self.find(name) or name_key(name) in STOCK_VOICES:
+                raise InvalidInput(f"the voice {name!r} is built in and cannot be removed")
+            raise self.unknown(name)
+        with self._changing():
+            files = self._scan(self.folder).get(name_key(name), {})
+            _delete(files[suffix] for suffix in sorted(files, key=lambda suffix: suffix not in CLIP_SUFFIXES))
+
+    def unknown(self, name: str) -> UnknownVoice:
+        names = [*{*self._listing(self.folder), *self._listing(self._model_voices)} - set(STOCK_VOICES)]
+        more = [f"{len(names) - _NAMES_IN_AN_ERROR} more"] * (len(names) > _NAMES_IN_AN_ERROR)
+        known = ", ".join([*sorted(names)[:_NAMES_IN_AN_ERROR], *more, *STOCK_VOICES, DEFAULT, RANDOM])
+        return UnknownVoice(f"unknown voice {name!r:.200}; the voices are {known}")
+
+    def _listing(self, folder: Path | None) -> dict[str, Files]:
+        try:
+            return self._listings.of_file(folder, lambda: self._scan(folder)) if folder else {}
+        except OSError:
+            return {}
+
+    def _scan(self, folder: Path) -> dict[str, Files]:
+        found: dict[str, Files] = {}
+        try:
+            paths = sorted(folder.iterdir()) if folder.is_dir() else []
+        except OSError as error:
+            raise InvalidInput(f"cannot read the voices in {folder}: {error.strerror}") from None
+        for path in paths:
+            if path.suffix.lower() in _SUFFIXES and not path.name.startswith(".") and path.is_file():
+                found.setdefault(name_key(path.stem), {})[path.suffix.lower()] = path
+        return {key: files for key, files in found.items() if files.keys() - {".txt", ".json"}}
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """One writer at a time, across processes."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with (self.folder / ".lock").open("ab") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                yield
+        except OSError as error:
+            raise InvalidInput(f"cannot change the voices in {self.folder}: {error.strerror}") from None
+
+
+def name_key(name: str) -> str:
+    return unicodedata.normalize("NFC", name.strip()).casefold()
+
+
+def source_of(files: Files) -> Path:
+    if file.SUFFIX in files:
+        return files[file.SUFFIX]
+    clips = [path for suffix, path in files.items() if suffix in CLIP_SUFFIXES]
+    if len(clips) > 1:
+        raise InvalidInput(f"{clips[0].name} and {clips[1].name} have the same voice name; rename one of them")
+    return clips[0]
+
+
+def read_voice_bytes(path: Path) -> bytes:
+    with path.open("rb") as source:
+        return source.read(file.LARGEST + 1)  # one more shows that it is too large
+
+
+def transcript_beside(clip: Path) -> Files:
+    for path in (clip.with_suffix(".txt"), clip.with_suffix(".TXT")):
+        if path.is_file() and clip.suffix.lower() != file.SUFFIX:
+            return {".txt": path}
+    return {}
+
+
+def read_notes(files: Files) -> file.Header:
+    """The transcript, description and settings that lie beside a clip."""
+    notes = {}
+    if path := files.get(".json"):
+        try:
+            notes = json.loads(read_text(path))
+        except (ValueError, RecursionError) as error:
+            raise InvalidInput(f"{path.name} is not JSON: {error}") from None
+        if not isinstance(notes, dict) or notes.keys() - {"transcript", "description", "settings"}:
+            raise InvalidInput(f"{path.name} must be an object of transcript, description and settings, and no more")
+    if path := files.get(".txt"):
+        notes["transcript"] = _one_line(read_text(path))
+    return file.checked_header(**notes)
+
+
+def read_text(path: Path) -> str:
+    with path.open("rb") as text:
+        data = text.read(_LONGEST_NOTE + 1)
+    if len(data) > _LONGEST_NOTE:
+        raise InvalidInput(f"{path.name} is too long to describe a clip")
+    try:
+        return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise InvalidInput(f"{path.name} is not Unicode text; save it as UTF-8") from None
+
+
+def _checked_name(name: str) -> str:
+    name = unicodedata.normalize("NFC", name.strip())
+    letters = "".join(character for character in name if not unicodedata.category(character).startswith("M"))
+    if not re.fullmatch(r"\w[\w .-]*", letters) or len(name) > _LONGEST_NAME:
+        raise InvalidInput(
+            f"{name!r:.80} cannot be a voice's name: use up to {_LONGEST_NAME} letters, digits, spaces, dots, "
+            "hyphens and underscores, starting with a letter or a digit"
+        )
+    if name_key(name) in (RANDOM, DEFAULT):
+        raise InvalidInput(f"the name {name!r} is reserved")
+    return name
+
+
+def _checked_source(clip: bytes | None, transcript: str, description: str) -> file.VoiceFile:
+    if clip is None:
+        if transcript.strip() or not description.strip():
+            raise InvalidInput("a voice needs a clip, with or without its transcript, or else a description")
+        return file.VoiceFile(file.Header())
+    saved = file.parse_any(clip)
+    if saved.audio is not None:
+        read_clip(saved.audio, _CHECKING_RATE)
+    return saved
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.removeprefix("\ufeff").split())
+
+
+def _delete(paths: Iterable[Path]) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)

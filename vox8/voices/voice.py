@@ -1,0 +1,54 @@
+"""What a voice is, once it is ready for the model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from vox8.errors import InvalidInput
+from vox8.runner import EncodedClip
+from vox8.settings import SpeechOptions
+
+RANDOM = "random"
+DEFAULT = "default"
+
+# OpenAI's names, which its clients send unasked. These are our own speakers, not imitations of theirs.
+STOCK_VOICES = {
+    "alloy": "a woman with an even, neutral voice",
+    "ash": "a man with a clear, direct voice",
+    "ballad": "a man with a gentle, melodic voice",
+    "cedar": "a man with a relaxed, natural voice",
+    "coral": "a woman with a warm, friendly voice",
+    "echo": "a man with a calm, steady voice",
+    "fable": "a man with an expressive storyteller's voice",
+    "marin": "a woman with a fresh, natural voice",
+    "nova": "a woman with a bright, lively voice",
+    "onyx": "a man with a deep, firm voice",
+    "sage": "a woman with a soft, thoughtful voice",
+    "shimmer": "a woman with a light, airy voice",
+    "verse": "a man with a lively, confident voice",
+}
+
+_NOT_SETTINGS = ("voice", "ref_text", "sample_rate")
+
+
+class Clip(NamedTuple):
+    encoded: EncodedClip
+    seconds: float
+    complete: bool  # as in `Recording`
+    ends_cleanly: bool
+
+
+@dataclass(frozen=True)
+class Voice:
+    name: str = ""
+    clip: Clip | None = None
+    transcript: str = ""
+    description: str = ""  # designs the speaker if there is no clip, and is only a label if there is one
+    settings: Mapping[str, object] = field(default_factory=dict)  # `SpeechOptions` that a request may override
+
+
+def checked_settings(settings: Mapping[str, object]) -> dict[str, object]:
+    for name in _NOT_SETTINGS:
+        if name in settings:
+            raise InvalidInput(f"{name} cannot be one of a voice's settings")
+    return SpeechOptions().updated(settings).model_dump(exclude_unset=True)
