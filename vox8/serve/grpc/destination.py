@@ -1,4 +1,8 @@
-"""The file that a TTS call writes: reserved on arrival, and then whole or gone."""
+"""The file that a TTS call writes: reserved on arrival, and then whole or gone.
+
+LocalAI picks the first free name and does not create it, so calls that start together are given the same one.
+They take turns at it. A call that cannot be sure of its turn fails, and never replaces another caller's audio.
+"""
 
 import asyncio
 import contextlib
@@ -10,64 +14,80 @@ from collections.abc import AsyncIterable, Iterator
 from pathlib import Path
 
 from vox8.errors import InvalidInput, Vox8Error
+from vox8.serve.grpc.collection import watch_collection
 
 _HOST_NAME = re.compile(r"tts(_\d+)?\.wav")
 _BYTES_A_WRITE = 1 << 20
 
 
 class Contested(Vox8Error):
-    """Another call was given the same file."""
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"two requests were given the file {path.name} at once; send this one again, or stream it")
+
+
+class Destination:
+    def __init__(self, path: Path, placeholder: bool) -> None:
+        self.path = path
+        self.placeholder = placeholder  # the file is the empty one that we made
+        self.calls = 0
+        self._turn = asyncio.Lock()
+        self._collected: asyncio.Future[bool] | None = None
+
+    async def write(self, sample_rate: int, chunks: AsyncIterable[bytes]) -> None:
+        """Replaces the file in one step. The disk is written from a thread, so that a slow one delays no stream."""
+        draft = self.path.with_name(f".{secrets.token_hex(8)}.part")
+        try:
+            with draft.open("xb") as file, wave.open(file, "wb") as wav:
+                wav.setparams((1, 2, sample_rate, 0, "NONE", ""))
+                held = bytearray()
+                async for chunk in chunks:
+                    held += chunk
+                    if len(held) >= _BYTES_A_WRITE:
+                        await asyncio.to_thread(wav.writeframesraw, held)
+                        held = bytearray()
+                await asyncio.to_thread(wav.writeframes, held)
+            async with self._turn:
+                if self._collected and not await asyncio.shield(self._collected):
+                    raise Contested(self.path)
+                self._collected = watch_collection(self.path) if self.calls > 1 else None
+                draft.replace(self.path)
+                self.placeholder = False
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 class Destinations:
-    """LocalAI picks the first free name and does not create it, so overlapping calls can be given the same one."""
-
     def __init__(self) -> None:
-        self._open: set[Path] = set()
+        self._open: dict[Path, Destination] = {}
 
     @contextlib.contextmanager
-    def reserve(self, dst: str) -> Iterator[Path]:
+    def reserve(self, dst: str) -> Iterator[Destination]:
         if not dst or "\0" in dst:
             raise InvalidInput("dst must name the file to write")
         path = Path(os.path.realpath(dst))
-        created = path not in self._open and _create(path)
-        # The host never picks a file that exists: one of its names that does is another call's, whatever the process.
-        if path in self._open or (not created and _HOST_NAME.fullmatch(path.name)):
-            raise Contested(f"the host gave {path.name} to two requests at once; send this one again, or stream it")
-        if not created and not path.is_file():
-            raise InvalidInput(f"dst {dst} is not a regular file")
-        self._open.add(path)
+        if path not in self._open:
+            self._open[path] = _claim(path)
+        elif not _HOST_NAME.fullmatch(path.name):  # Only LocalAI's way of reading a file is known.
+            raise Contested(path)
+        destination = self._open[path]
+        destination.calls += 1
         try:
-            yield path
-        except BaseException:
-            if created:
-                path.unlink(missing_ok=True)
-            raise
+            yield destination
         finally:
-            self._open.remove(path)
+            destination.calls -= 1
+            if not destination.calls:
+                del self._open[path]
+                if destination.placeholder:
+                    path.unlink(missing_ok=True)
 
 
-def _create(path: Path) -> bool:
+def _claim(path: Path) -> Destination:
     try:
         path.touch(exist_ok=False)
     except FileExistsError:
-        return False
-    return True
-
-
-async def write_wav(path: Path, sample_rate: int, chunks: AsyncIterable[bytes]) -> None:
-    """Replaces `path` in one step. The disk is written from a thread, so that a slow one delays no stream."""
-    draft = path.with_name(f".{secrets.token_hex(8)}.part")
-    try:
-        with draft.open("xb") as file, wave.open(file, "wb") as wav:
-            wav.setparams((1, 2, sample_rate, 0, "NONE", ""))
-            held = bytearray()
-            async for chunk in chunks:
-                held += chunk
-                if len(held) >= _BYTES_A_WRITE:
-                    await asyncio.to_thread(wav.writeframesraw, held)
-                    held = bytearray()
-            await asyncio.to_thread(wav.writeframes, held)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        if _HOST_NAME.fullmatch(path.name):  # It was free when the host chose it, so it is another call's.
+            raise Contested(path) from None
+        if not path.is_file():
+            raise InvalidInput(f"dst {path} is not a regular file") from None
+        return Destination(path, placeholder=False)
+    return Destination(path, placeholder=True)

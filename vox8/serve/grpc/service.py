@@ -21,7 +21,7 @@ from vox8.errors import Cancelled, DeviceLost, InvalidInput, Overloaded, Vox8Err
 from vox8.models import release_memory
 from vox8.request import Request
 from vox8.serve.grpc import wire
-from vox8.serve.grpc.destination import Contested, Destinations, write_wav
+from vox8.serve.grpc.destination import Contested, Destinations
 from vox8.serve.grpc.residence import NotLoaded, Residence, WrongModel
 from vox8.serve.grpc.translate import load_order, speech_request
 from vox8.speech import Speech
@@ -40,6 +40,7 @@ _STATUS = {
 _ROUTER_PHRASES = re.compile("model not loaded|model identity mismatch", re.IGNORECASE)
 _LONGEST_DETAIL = 600  # characters: percent-encoded, they still fit gRPC's 8 KiB of metadata
 _LONGEST_REPLY = 1 << 20  # bytes, well under a gRPC client's default limit
+_QUICK_CHARACTERS = 2000
 _FREE_SECONDS = 4  # The host gives Free 5.
 
 
@@ -64,10 +65,10 @@ class Backend:
         with self._residence.call(message.ModelIdentity) as engine:
             try:
                 with (
-                    self._destinations.reserve(message.dst) as path,
+                    self._destinations.reserve(message.dst) as destination,
                     await self._submit(engine, speech_request(message, whole=True)) as speech,
                 ):
-                    await write_wav(path, speech.sample_rate, _pcm(speech))
+                    await destination.write(speech.sample_rate, _pcm(speech))
             except OSError as error:
                 raise Vox8Error(f"cannot write {message.dst}: {error.strerror}") from None
         return wire.Result(success=True, message=f"seed {speech.seed}")
@@ -122,6 +123,8 @@ class Backend:
         return wire.Result(success=False, message=reason.encode(errors="replace").decode())
 
     async def _submit(self, engine: Engine, request: Request) -> Speech:
+        if len(request.text) < _QUICK_CHARACTERS and not engine.may_block(request):
+            return engine.submit(request)  # A trip through a thread would cost more than the work.
         submitting = self._submitters.submit(engine.submit, request)
         try:
             return await asyncio.wrap_future(submitting)

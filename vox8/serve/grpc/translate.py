@@ -38,8 +38,9 @@ def load_order(message: Any) -> LoadOrder:
     root = _models_folder(message)
     chosen = _engine_args(message.EngineArgs) | parse_entries(message.Options)
     options = _shared_keys(message, root) | _without_host_names(chosen, LoadOptions, SpeechOptions)
-    if root and options.get("voices_dir"):
-        options["voices_dir"] = root / str(options["voices_dir"]).strip()
+    for name in ("voices_dir", "lora"):
+        if root and isinstance(path := options.get(name), str) and path:
+            options[name] = root / path
     # With no Model, ModelFile may be the models folder itself.
     if message.ModelFile and Path(message.ModelFile, "" if message.Model else "config.json").exists():
         return LoadOrder(Path(message.ModelFile), options)
@@ -56,13 +57,20 @@ def speech_request(message: Any, whole: bool) -> Request:
 
 
 def parse_entries(entries: Iterable[str]) -> dict[str, object]:
-    """`name:value`, `name=value`, or a bare name for true. The last entry of a name wins."""
+    """`name:value`, `name=value`, or a switch's bare name. The last entry of a name wins."""
     values: dict[str, object] = {}
     for entry in filter(str.strip, entries):
         name, value = _ENTRY.findall(entry)[0]
         if not value.startswith(_COMPANION_FOLDER) or name in SpeechOptions.model_fields:
-            values[name.strip()] = value.strip() if name != entry else True
+            values[name.strip()] = value.strip() if name != entry else _switch(name.strip())
     return values
+
+
+def _switch(name: str) -> bool:
+    for table in (HostOptions, LoadOptions, SpeechOptions):
+        if name in table.model_fields and table.model_fields[name].annotation is not bool:
+            raise InvalidInput(f"option {name} needs a value: write {name}:VALUE")
+    return True
 
 
 def _without_host_names(values: Mapping[str, object], *tables: type[Options]) -> dict[str, object]:
@@ -109,6 +117,7 @@ def _shared_keys(message: Any, root: Path | None) -> dict[str, object]:
         raise InvalidInput("lora_scales has more entries than lora_adapters")
     values = {
         "models_dir": root,
+        "voices_dir": "voices" if message.ModelPath else None,  # A container keeps its models, but not its home.
         "device": _device(message.MainGPU.strip()) or ("cuda" if message.CUDA else None),
         "threads": message.Threads if message.Threads > 0 else None,
         "quantization": message.Quantization.lower() or None,

@@ -1,0 +1,11 @@
+# BF16 on eager PyTorch, with nothing compiled: slow, and the one to compare with when audio is in doubt.
+name: voxcpm2-plain
+backend: voxcpm
+known_usecases: [tts]
+parameters:
+  model: openbmb/VoxCPM2
+tts:
+  voice_cloning: true
+options:
+  - optimize:false
+  - quantization:none

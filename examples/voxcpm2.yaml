@@ -1,0 +1,14 @@
+# VoxCPM2 with the defaults: FP8 and CUDA graphs on a GPU. Copy this file into LocalAI's models folder.
+name: voxcpm2
+backend: voxcpm  # The alias, not the folder's name: LocalAI allows voice profiles by this word.
+known_usecases: [tts]
+parameters:
+  model: openbmb/VoxCPM2
+tts:
+  voice_cloning: true
+artifacts:  # LocalAI downloads the weights itself, and stages them on a cluster's workers.
+  - name: model
+    target: model
+    source: {type: huggingface, repo: openbmb/VoxCPM2}
+options:
+  - optimize:true

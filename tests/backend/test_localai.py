@@ -1,0 +1,124 @@
+"""Through the real LocalAI. With VOX8_PACKAGE set, that folder is what gets installed."""
+
+import os
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from tests.backend.fake import hummed
+from tests.backend.host import Machine, heard, needs_localai
+from tests.backend.process import FAKE
+from vox8.audio.clip import decode
+from vox8.models.folder import DEMO_FOLDER
+from vox8.verify.pitch import median_pitch
+
+pytestmark = needs_localai
+TEXT = "The weather is sunny today."
+SEED = {"seed": "1"}
+
+
+@pytest.fixture(scope="module")
+def host(tmp_path_factory):
+    machine = Machine(tmp_path_factory.mktemp("localai"))
+    if package := os.environ.get("VOX8_PACKAGE"):
+        machine.install(package)
+    else:
+        machine.install_command()
+    machine.install_command(FAKE, "cpu-hummer", "hummer")
+    machine.add_files(DEMO_FOLDER, "copied")
+    machine.add_model("demo")
+    machine.add_model("hum", backend="hummer", options=["voice:random"])
+    machine.add_model("misspelt", options=["optimise:false"])
+    machine.add_model(
+        "toggled",
+        parameters={"model": "copied"},
+        tts={"audio_path": "copied/voices/woman.wav"},
+        options=["optimize:false", "quantization:fp8", "sample_rate:24000", "denoise:false", "streaming:true"],
+    )
+    with machine.serving() as client:
+        yield client
+
+
+def say(host, route="/v1/audio/speech", **fields):
+    return host.post(route, json={"model": "demo", "input": TEXT, "params": SEED} | fields)
+
+
+def breakdown(host, model):
+    return host.get("/backend/monitor", params={"model": model}).json()["memory"]["breakdown"]
+
+
+@pytest.mark.parametrize("route", ["/v1/audio/speech", "/tts"])
+@pytest.mark.parametrize("stream", [False, True])
+def test_wav(host, listener, route, stream):
+    assert listener.word_error_rate(TEXT, *heard(say(host, route, stream=stream, voice="alloy"))) <= 0.2
+
+
+def test_mp3(host, listener):
+    response = say(host, response_format="mp3")
+    assert response.headers["content-type"] == "audio/mpeg"
+    assert listener.word_error_rate(TEXT, decode(response.content, 16000).samples, 16000) <= 0.2
+
+
+def test_the_elevenlabs_route(host, listener):
+    audio = heard(host.post("/v1/text-to-speech/woman", json={"model_id": "demo", "text": TEXT}))
+    assert listener.word_error_rate(TEXT, *audio) <= 0.2
+    assert median_pitch(*audio) > 160
+
+
+@pytest.mark.parametrize("speaker", ["man", "woman"])
+def test_a_voice_profile(host, listener, speaker):
+    clip = DEMO_FOLDER / "voices" / f"{speaker}.wav"
+    form = {"name": speaker, "transcript": clip.with_suffix(".txt").read_text(), "consent_confirmed": "true"}
+    profile = host.post("/api/voice-profiles", data=form, files={"audio": clip.read_bytes()}).json()
+    audio = heard(say(host, voice=f"localai://voice-profiles/{profile['id']}"))
+    assert listener.word_error_rate(TEXT, *audio) <= 0.2
+    assert (median_pitch(*audio) > 160) == (speaker == "woman")
+
+
+def test_instructions_speed_and_params(host, listener):
+    woman, man = (heard(say(host, instructions=words)) for words in ("a woman", "a man"))
+    assert median_pitch(*woman) > 160 > median_pitch(*man)
+    quick = heard(say(host, instructions="a woman", speed=1.25))
+    assert len(quick[0]) == pytest.approx(len(woman[0]) / 1.25, rel=0.05)
+    assert listener.word_error_rate(TEXT, *quick) <= 0.2
+    np.testing.assert_array_equal(heard(say(host, instructions="a man"))[0], man[0])
+    for stream in (False, True):
+        refused = say(host, params={"cfg_value": "nan"}, stream=stream)
+        assert refused.status_code == 500
+        assert "cfg_value" in refused.text
+
+
+def test_yaml_toggles(host, listener):
+    samples, rate = heard(say(host, model="toggled"))
+    assert rate == 24000
+    assert median_pitch(samples, rate) > 160
+    assert listener.word_error_rate(TEXT, samples, rate) <= 0.2
+    assert any(name.startswith("path:") and "fp8" in name.lower() for name in breakdown(host, "toggled"))
+    assert "did you mean optimize?" in say(host, model="misspelt").text
+
+
+def test_unload_and_reload(host):
+    before = heard(say(host))[0]
+    assert any(name.startswith("device:") for name in breakdown(host, "demo"))
+    assert host.post("/backend/shutdown", json={"model": "demo"}).is_success
+    assert host.get("/backend/monitor", params={"model": "demo"}).is_error
+    np.testing.assert_array_equal(heard(say(host))[0], before)
+
+
+@pytest.mark.parametrize("fields", [{}, {"response_format": "flac"}, {"sample_rate": 16000}, {"stream": True}], ids=str)
+def test_sixteen_at_once_each_get_their_own_audio(host, fields):
+    def outcome(number):
+        response = say(host, model="hum", input=f"Say {number} slowly and then go on.", **fields)
+        if response.is_error:
+            assert "two requests were given the file" in response.text
+            return "refused"
+        samples = decode(response.content, 16000).samples if "response_format" in fields else heard(response)[0]
+        return "own" if hummed(samples) == number else "another's"
+
+    with ThreadPoolExecutor(16) as callers:
+        outcomes = Counter(each for _ in range(3) for each in callers.map(outcome, range(101, 117)))
+    print(outcomes)
+    assert outcomes["own"] >= 45
+    assert not outcomes["another's"]
