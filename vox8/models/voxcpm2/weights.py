@@ -150,7 +150,7 @@ class _Reader:
         return self._lora.merge(module, real.to(self._precision.device))
 
     def _shared_input_scale(self, modules: tuple[str, ...], parts: list[Fp8Weight]) -> Tensor | None:
-        """Observers of one input agree. If a file's do not, the largest scale saturates nothing that the others hold."""
+        """Observers of one input agree. If a file's do not, the largest cuts nothing that the others hold."""
         scales = [part.input_scale for part in parts if part.input_scale is not None]
         if 0 < len(scales) < len(parts):
             raise LoadError(

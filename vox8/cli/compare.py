@@ -1,0 +1,110 @@
+"""Judge two models or precisions side by side, on one HTML page with a blind listening test.
+
+vox8 compare my-model my-model-fp8 --a-option quantization=none
+vox8 compare demo demo --a-option quantization=none --b-option quantization=fp8 --seeds 2
+"""
+
+import argparse
+import os
+from pathlib import Path
+
+from vox8.cli.flags import add_option_flags, chosen_options
+from vox8.errors import InvalidInput
+from vox8.settings import LoadOptions, SpeechOptions, split_options
+
+# The comparison sets these itself, or has no use for them.
+_OWN_OPTIONS = {"voice", "ref_text", "seed", "retry_badcase", "retry_badcase_max_times", "voices_dir", "models_dir"}
+_MOST_TAKES = 500  # a side: the page holds about 1 MB for each pair
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a", metavar="A", help="The yardstick: a folder, a hub id or demo.")
+    parser.add_argument("b", metavar="B", help="The model to judge against it.")
+    parser.add_argument("-o", "--output", type=Path, default=Path("compare.html"), help="Default: %(default)s.")
+    parser.add_argument("--text", type=Path, metavar="FILE", help="One sentence a line. Six English ones by default.")
+    parser.add_argument("--seeds", type=int, default=3, metavar="N", help="Takes of each line. Default: %(default)s.")
+    parser.add_argument(
+        "--voice",
+        metavar="CLIP",
+        help="A clip for both to clone, with any transcript in a .txt file of the same name, or random for none. "
+        "A built-in clip by default.",
+    )
+    parser.add_argument("--listener", metavar="MODEL", help="A Whisper model's hub id or folder.")
+    parser.add_argument(
+        "--speaker-model",
+        metavar="MODEL",
+        help="An x-vector model's hub id or folder, such as microsoft/wavlm-base-plus-sv, for speaker similarity.",
+    )
+    for side in "ab":
+        parser.add_argument(
+            f"--{side}-option",
+            action="append",
+            default=[],
+            metavar="NAME=VALUE",
+            help=f"One of the options below, for {side.upper()} alone. May be repeated.",
+        )
+    add_option_flags(parser, SpeechOptions, LoadOptions, without=_OWN_OPTIONS)
+
+
+def run(args: argparse.Namespace) -> int:
+    from vox8.cli.material import BUILT_IN_CLIPS, COMPARISON_TEXT, read_lines, read_voice
+    from vox8.models.folder import find_folder
+    from vox8.text.language import language_code
+
+    # Every mistake that can be found without the models is found before they load.
+    shared = chosen_options(args)
+    options = [_options(shared, given) for given in (args.a_option, args.b_option)]
+    language = language_code(str(shared.get("language", ""))) or "en"
+    language = "tl" if language == "fil" else language  # as Whisper has it
+    texts = read_lines(args.text or COMPARISON_TEXT)
+    if not 1 <= args.seeds * len(texts) <= _MOST_TAKES:
+        raise InvalidInput(f"{len(texts)} lines with {args.seeds} seeds are not between 1 and {_MOST_TAKES} takes")
+    clip = None if args.voice == "random" else read_voice(Path(args.voice or BUILT_IN_CLIPS[0]))
+    if args.output.is_dir() or not os.access(args.output if args.output.exists() else args.output.parent, os.W_OK):
+        raise InvalidInput(f"cannot write {args.output}")
+    folders = [find_folder(model) for model in (args.a, args.b)]
+
+    from transformers.models.whisper.tokenization_whisper import LANGUAGES
+
+    from vox8.verify.audition import Line, Side
+    from vox8.verify.comparison import compare
+    from vox8.verify.listener import DEFAULT_LISTENER, Listener
+    from vox8.verify.page import render
+    from vox8.verify.speaker import SpeakerModel
+
+    if language not in LANGUAGES:
+        raise InvalidInput(f"Whisper does not know the language {language!r}")
+    speakers = SpeakerModel(args.speaker_model) if args.speaker_model else None
+    sides = (
+        Side(" ".join(["A:", args.a, *args.a_option]), folders[0], options[0]),
+        Side(" ".join(["B:", args.b, *args.b_option]), folders[1], options[1]),
+    )
+    lines = [Line(text, seed) for text in texts for seed in range(1, args.seeds + 1)]
+    comparison = compare(sides, lines, clip, language, Listener(args.listener or DEFAULT_LISTENER), speakers)
+
+    table = [("", [side.label for side in sides]), *comparison.rows]
+    width = max(len(values[0]) for _, values in table if len(values) == 2)
+    for measure, values in table:
+        print(f"{measure:32}{'   '.join(value.ljust(width) for value in values)}".rstrip())
+    args.output.write_text(render(comparison), encoding="utf-8", errors="replace")
+    print(f"Open {args.output} for the listening test and the spectrograms")
+    return 0
+
+
+def _options(shared: dict[str, object], given: list[str]) -> dict[str, object]:
+    options, adapters = dict(shared), []
+    for pair in given:
+        name, equals, value = pair.partition("=")
+        name = name.strip().replace("-", "_")
+        if not equals:
+            raise InvalidInput(f"{pair!r} is not NAME=VALUE")
+        if name in _OWN_OPTIONS:
+            raise InvalidInput(f"{name} cannot be set for one side of a comparison")
+        if name == "lora":
+            adapters.append(value)
+        options[name] = adapters if name == "lora" else value
+    for table, values in zip(
+        (LoadOptions, SpeechOptions), split_options(options, LoadOptions, SpeechOptions), strict=True
+    ):
+        table().updated(values)
+    return options
