@@ -32,6 +32,10 @@ def _roomiest_gpu(count: int) -> int:
     return max(range(count), key=merit) if count > 1 else 0
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_properties(device).major >= 8
+
+
 def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
 

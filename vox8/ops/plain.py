@@ -96,15 +96,16 @@ class Ops:
         cursors += size != 0
 
     def convolve(self, x: Tensor, conv: Convolution, past: Tensor, future: Tensor) -> Tensor:
-        """`past` [batch, history, channels] is what the taps read before `x`. The next call's goes to `future`."""
+        """`past` [batch, history, channels] came before `x`, after the affine. The next call's goes to `future`."""
         y, time = x.float(), x.shape[1]
         if conv.affine is not None:
             y = y * conv.affine[0] + conv.affine[1]
-        padded = torch.cat([past, _snake(y, conv.snake_before).to(x.dtype)], 1)
+        padded = torch.cat([past, y.to(x.dtype)], 1)
         future.copy_(padded[:, time:])
+        padded = _snake(padded.float(), conv.snake_before)
         taps = [padded[:, tap * conv.dilation :][:, :time] for tap in range(conv.taps)]
         if conv.depthwise is None:
-            y = torch.cat(taps, -1)
+            y = torch.cat(taps, -1).to(x.dtype)
         else:
             y = conv.depthwise[-1].expand(x.shape).clone()
             for tap, weight in zip(taps, conv.depthwise[:-1], strict=True):

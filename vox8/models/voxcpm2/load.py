@@ -1,43 +1,101 @@
 """From a folder to a runner on the fastest path that gives right audio."""
 
+import gc
+import logging
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
+from vox8.errors import LoadError, SynthesisError
+from vox8.models.voxcpm2 import selfcheck
 from vox8.models.voxcpm2.config import Config
+from vox8.models.voxcpm2.model import Model
 from vox8.models.voxcpm2.prompt import PromptBuilder
 from vox8.models.voxcpm2.read import read_model
 from vox8.models.voxcpm2.runner import VoxCPM2Runner
 from vox8.models.voxcpm2.steps import Steps
 from vox8.models.voxcpm2.weights import Precision
-from vox8.nn.device import choose_device, device_name
+from vox8.nn.device import choose_device, device_name, has_bfloat16, working_on
 from vox8.runner import RunnerInfo
 from vox8.settings import LoadOptions, SpeechOptions
+
+log = logging.getLogger(__name__)
+
+_PLAIN = "plain PyTorch"
 
 
 def load(folder: Path, options: LoadOptions, defaults: SpeechOptions) -> VoxCPM2Runner:
     config, device = Config.read(folder), choose_device(options.device)
+    if options.threads:
+        torch.set_num_threads(options.threads)
     context = min(options.context, config.max_length)
     prompts = PromptBuilder(folder, config, context)
-    precision = choose_precision(device, options.quantization)
-    steps = Steps(
-        read_model(folder, config, precision, options.lora), options.slots, context, defaults.inference_timesteps
-    )
-    vocoder = config.audio_vae_config
+    layout = options.slots, context, defaults.inference_timesteps
+    try:
+        with working_on(device):
+            model = read_model(folder, config, choose_precision(device, options), options.lora)
+            tuned, path, reason = None, _PLAIN, ""
+            if options.optimize and device.type == "cuda":
+                tuned, path, reason = _tune(model, prompts, layout)
+            steps = tuned or Steps(model, *layout)
+            torch.cuda.empty_cache()
+    except SynthesisError as error:
+        hint = "fewer slots, a shorter context or optimize:false may load"
+        raise LoadError(f"cannot load {folder} with {options.slots} slots: {error}; {hint}") from None
+    if reason:
+        log.warning("using %s, because %s", path, reason)
     info = RunnerInfo(
-        "voxcpm2",
-        folder,
-        vocoder.out_sample_rate,
-        vocoder.sample_rate,
-        steps.model.vocoder.encoder_digest,
-        options.slots,
-        device_name(device),
-        "float32, plain PyTorch",
+        family="voxcpm2",
+        folder=folder,
+        sample_rate=config.audio_vae_config.out_sample_rate,
+        clip_rate=config.audio_vae_config.sample_rate,
+        clip_encoder=model.vocoder.encoder_digest,
+        slots=options.slots,
+        device=device_name(device),
+        path=f"{_describe_weights(model)}, {path}",
+        fallback_reason=reason,
     )
     return VoxCPM2Runner(steps, prompts, info)
 
 
-def choose_precision(device: torch.device, quantization: str) -> Precision:
-    if device.type == "cpu":
-        return Precision(device, torch.float32, torch.float32, quantization == "fp8")
-    return Precision(device, torch.bfloat16, torch.float16, quantization != "none")
+def choose_precision(device: torch.device, options: LoadOptions) -> Precision:
+    fp8 = options.quantization == "fp8" or (options.quantization == "auto" and device.type == "cuda")
+    if not has_bfloat16(device):
+        return Precision(device, torch.float32, torch.float32, fp8)
+    return Precision(device, torch.bfloat16, torch.float16 if options.optimize else torch.float32, fp8)
+
+
+def _tune(model: Model, prompts: PromptBuilder, layout: tuple[int, int, int]) -> tuple[Steps | None, str, str]:
+    """The first path that builds and agrees with the plain one, its name, and why the best one is not in use."""
+    if not has_bfloat16(model.device):
+        return None, _PLAIN, "the kernels need a card of compute capability 8.0 or more"
+    try:
+        from vox8.models.voxcpm2.tuned import tuned_steps
+        from vox8.ops.triton.launch import Card
+    except ImportError as error:
+        return None, _PLAIN, f"Triton cannot be imported: {error}"
+    card, reason = Card.of(model.device), ""
+    paths = {card: "Triton kernels, CUDA graphs"}
+    paths.setdefault(replace(card, overlaps=False, has_fp8=False), "basic Triton kernels, CUDA graphs")
+    for features, path in paths.items():
+        try:
+            with working_on(model.device):
+                steps = tuned_steps(model, features, *layout)
+                selfcheck.check(steps, Steps(model, 1, selfcheck.CONTEXT, layout[2]), prompts, layout[2])
+            return steps, path, reason
+        except SynthesisError:  # Out of memory, or a lost device: the next path would fare no better.
+            raise
+        except Exception as error:  # Compilers, drivers and graph capture fail in many ways.
+            log.debug("%s failed", path, exc_info=True)
+            reason = reason or f"the tuned path failed: {' '.join(str(error).split())[-300:]}"
+            steps = None
+        gc.collect()
+    return None, _PLAIN, reason
+
+
+def _describe_weights(model: Model) -> str:
+    linear = model.weights.dit.layers[0].qkv
+    if linear.scale is None:
+        return "BF16 weights" if linear.weight.dtype == torch.bfloat16 else "float32 weights"
+    return "FP8 weights" if linear.input_scale is None else "FP8 weights with static input scales"

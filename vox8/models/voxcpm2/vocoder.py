@@ -63,7 +63,8 @@ def _encoder_stages(reader: "_Reader", config: VocoderConfig) -> list[Convolutio
 
 def _decoder_stages(reader: "_Reader", config: VocoderConfig) -> list[Convolution]:
     width, bins = config.decoder_dim, len(config.sr_bin_boundaries) + 1
-    rate_bin = bisect.bisect_left(reader.take("decoder.sr_bin_boundaries", bins - 1).tolist(), config.out_sample_rate)
+    reader.take("decoder.sr_bin_boundaries", bins - 1)  # a copy of the config's
+    rate_bin = bisect.bisect_left(config.sr_bin_boundaries, config.out_sample_rate)
     widen = reader.dense("decoder.model.1", width, config.latent_dim, 1)
     stages = [replace(reader.depthwise("decoder.model.0", config.latent_dim), project=widen)]
     for index, stride in enumerate(config.decoder_rates, 2):

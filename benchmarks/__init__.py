@@ -1,0 +1,1 @@
+"""Speed and accuracy at the published size. `python -m benchmarks --help` lists the parts."""

@@ -1,0 +1,99 @@
+"""A backend in a process of its own, and calls to it timed at the client."""
+
+import asyncio
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter, sleep
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import grpc
+
+from benchmarks.work import PATCH_SAMPLES, PATCH_SECONDS, PATCHES, TEXT
+from vox8.serve.grpc import wire
+
+_BYTES_A_SECOND = 2 * PATCH_SAMPLES / PATCH_SECONDS
+
+
+class Timing(NamedTuple):
+    first: float  # seconds to the first audio
+    total: float
+    audio: float  # seconds of it
+    stall: float  # the longest that a player, started at the first audio, would have been left waiting
+
+
+@dataclass
+class Backend:
+    stub: SimpleNamespace
+    ready: float  # seconds from the start of the process to a loaded model
+    status: str
+
+    async def stream(self, text: str = TEXT, delay: float = 0.0, **params: object) -> Timing:
+        request = _request(text, params)
+        await asyncio.sleep(delay)
+        start, first, audio, stall = perf_counter(), 0.0, 0.0, 0.0
+        async for reply in self.stub.TTSStream(request):
+            now = perf_counter() - start
+            first = first or now
+            stall = max(stall, now - first - audio)
+            audio += len(reply.audio) / _BYTES_A_SECOND
+        return Timing(first, perf_counter() - start, audio, stall)
+
+    async def whole(self, text: str = TEXT, **params: object) -> Timing:
+        with tempfile.TemporaryDirectory() as folder:
+            request = _request(text, params)
+            request.dst = f"{folder}/speech.wav"
+            start = perf_counter()
+            result = await self.stub.TTS(request)
+            spent = perf_counter() - start
+            if not result.success:
+                raise RuntimeError(result.message)
+            return Timing(spent, spent, (Path(request.dst).stat().st_size - 44) / _BYTES_A_SECOND, 0.0)
+
+    async def burst(self, streams: int) -> tuple[float, Sequence[Timing]]:
+        """The fixed work, asked for by every stream at once."""
+        start = perf_counter()
+        timings = await asyncio.gather(*(self.stream() for _ in range(streams)))
+        if any(round(timing.audio / PATCH_SECONDS) != PATCHES for timing in timings):
+            raise RuntimeError(f"a stream did not make {PATCHES} patches")
+        return perf_counter() - start, timings
+
+
+def _request(text: str, params: Mapping[str, object]) -> "wire.TTSRequest":
+    chosen = {"voice": "random", "max_steps": PATCHES, **params}
+    return wire.TTSRequest(text=text, params={name: str(value) for name, value in chosen.items()})
+
+
+@contextlib.contextmanager
+def listening(*arguments: str, **environment: str) -> Iterator[str]:
+    """Runs a `vox8` command that serves, and gives the address that it announces."""
+    with tempfile.NamedTemporaryFile() as log:
+        process = subprocess.Popen([sys.executable, "-m", "vox8", *arguments], stderr=log, env=os.environ | environment)
+        try:
+            while not (address := re.search(r"127\.0\.0\.1:\d+", Path(log.name).read_text())):
+                if process.poll() is not None:
+                    raise RuntimeError(Path(log.name).read_text())
+                sleep(0.01)
+            yield address.group()
+        finally:
+            process.terminate()
+            process.wait()
+
+
+@contextlib.asynccontextmanager
+async def backend(model: Path, *options: str, **environment: str) -> AsyncIterator[Backend]:
+    start = perf_counter()
+    with listening("--addr", "127.0.0.1:0", **environment) as address:
+        async with grpc.aio.insecure_channel(address, [("grpc.max_receive_message_length", -1)]) as channel:
+            stub = wire.stub(channel)
+            result = await stub.LoadModel(wire.ModelOptions(Model=str(model), Options=options))
+            if not result.success:
+                raise RuntimeError(result.message)
+            yield Backend(stub, perf_counter() - start, result.message)

@@ -1,0 +1,46 @@
+"""Compiles, with no GPU, every kernel that a model launches on a card. Usage: MODEL_FOLDER CAPABILITY SLOTS
+
+Prints the most shared memory that one of them needs. It replaces Triton's driver, so it gets a process of its own.
+"""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from vox8.models.voxcpm2.config import Config
+from vox8.models.voxcpm2.read import read_model
+from vox8.models.voxcpm2.steps import Steps
+from vox8.models.voxcpm2.tuned import list_kernels
+from vox8.models.voxcpm2.weights import Precision
+from vox8.ops.triton.fused import FusedOps
+from vox8.ops.triton.launch import Card
+
+
+def pretend_to_have(capability):
+    triton.runtime.driver.set_active(
+        SimpleNamespace(
+            get_current_device=lambda: 0,
+            get_current_stream=lambda device: 0,
+            get_current_target=lambda: GPUTarget("cuda", capability, 32),
+        )
+    )
+
+
+def kernels_of(folder, card, slots, fp8):
+    precision = Precision(torch.device("cpu"), torch.bfloat16, torch.float16, fp8)
+    ops = FusedOps(precision.dtype, card)
+    model = replace(read_model(folder, Config.read(folder), precision), ops=ops)
+    return list_kernels(Steps(model, slots, 64, 10), ops)
+
+
+if __name__ == "__main__":
+    folder, capability, slots = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
+    pretend_to_have(capability)
+    card = Card.named(capability, 132 if capability == 90 else 48)
+    variants = {variant for fp8 in (True, False) for variant in kernels_of(folder, card, slots, fp8)}
+    print(len(variants), max(variant.compile().metadata.shared for variant in variants))

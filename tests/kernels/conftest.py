@@ -1,0 +1,51 @@
+"""Kernels run on the GPU if there is one, and else in Triton's interpreter (see `tests/test_kernels_interpreted.py`)."""
+
+import os
+from dataclasses import replace
+
+import pytest
+import torch
+
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+collect_ignore_glob = [] if INTERPRETED or torch.cuda.is_available() else ["test_*.py"]
+
+
+@pytest.fixture(autouse=True)
+def seeded_on_the_device():
+    torch.manual_seed(0)
+    with torch.device("cpu" if INTERPRETED else "cuda"):
+        yield
+
+
+@pytest.fixture
+def dtype():
+    return torch.float16 if INTERPRETED else torch.bfloat16  # The interpreter cannot compute in BF16.
+
+
+@pytest.fixture
+def card():
+    from vox8.ops.triton.launch import Card
+
+    return Card(0, 4, has_fp8=True, overlaps=False) if INTERPRETED else Card.of(torch.device("cuda"))
+
+
+@pytest.fixture
+def fused(dtype, card):
+    from vox8.ops.triton.fused import FusedOps
+
+    return FusedOps(dtype, card)
+
+
+@pytest.fixture
+def unpacking(dtype, card):
+    """The path of RTX 30 cards."""
+    from vox8.ops.triton.fused import FusedOps
+
+    return FusedOps(dtype, replace(card, has_fp8=False, overlaps=False))
+
+
+@pytest.fixture
+def plain():
+    from vox8.ops.plain import Ops
+
+    return Ops(torch.float32)

@@ -1,0 +1,105 @@
+"""The two ends of a flow solver's step, each as one kernel."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from vox8.ops.operands import Linear
+from vox8.ops.triton.launch import Launcher, admit_next, await_inputs
+
+_COLUMNS = 32
+
+
+@triton.jit(do_not_specialize=["slots", "cursors"])
+def _flow_rows(
+    context: tl.tensor,
+    slots: tl.tensor,
+    times: tl.tensor,
+    cursors: tl.tensor,
+    latents: tl.tensor,
+    w: tl.tensor,
+    bias: tl.tensor,
+    out: tl.tensor,
+    WIDTH: tl.constexpr,
+    KNOWN: tl.constexpr,
+    KNOWN_BLOCK: tl.constexpr,
+    FRAMES: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    admit_next(OVERLAP)
+    CONDITIONS: tl.constexpr = KNOWN - FRAMES
+    BRANCH: tl.constexpr = (KNOWN + 1 + FRAMES) * WIDTH
+    row, columns = tl.program_id(0), tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
+    r, f, c = tl.arange(0, KNOWN_BLOCK)[:, None], tl.arange(0, FRAMES)[:, None], tl.arange(0, CHANNELS)[None, :]
+    weights, shift = tl.load(w + columns[:, None] * CHANNELS + c).to(tl.float32), tl.load(bias + columns)
+    await_inputs(OVERLAP)
+    frames = tl.load(latents + (row * FRAMES + f) * CHANNELS + c)
+    known = tl.load(context + (tl.load(slots + row) * KNOWN + r) * WIDTH + columns[None, :], r < KNOWN)
+    time = tl.load(times + tl.load(cursors + row) * WIDTH + columns)
+    projected = tl.sum(frames[:, None, :] * weights[None, :, :], 2) + shift[None, :]
+    for branch in tl.static_range(2):
+        at = out + (2 * row + branch) * BRANCH + columns
+        shown = known if branch == 0 else tl.where(r < CONDITIONS, 0.0, known)
+        tl.store(at[None, :] + tl.where(r < CONDITIONS, r, r + 1) * WIDTH, shown, r < KNOWN)
+        tl.store(at + CONDITIONS * WIDTH, time)
+        tl.store(at[None, :] + (KNOWN + 1 + f) * WIDTH, projected)
+
+
+@triton.jit(do_not_specialize=["guidance", "cursors"])
+def _guided_step(
+    latents: tl.tensor,
+    velocity: tl.tensor,
+    guidance: tl.tensor,
+    sizes: tl.tensor,
+    cursors: tl.tensor,
+    VALUES: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
+    admit_next(OVERLAP)
+    await_inputs(OVERLAP)
+    row, i = tl.program_id(0), tl.arange(0, VALUES)
+    cursor, strength, x = tl.load(cursors + row), tl.load(guidance + row), tl.load(latents + row * VALUES + i)
+    guided, free = tl.load(velocity + 2 * row * VALUES + i), tl.load(velocity + (2 * row + 1) * VALUES + i)
+    size = tl.load(sizes + cursor)
+    free *= tl.sum(guided * free) / (tl.sum(free * free) + 1e-8)
+    tl.store(latents + row * VALUES + i, x - size * (free + strength * (guided - free)))
+    tl.store(cursors + row, cursor + (size != 0))
+
+
+def flow_rows(
+    launch: Launcher, context: Tensor, slots: Tensor, times: Tensor, cursors: Tensor, latents: Tensor, project: Linear
+) -> Tensor:
+    (_, known, width), (rows, frames, channels) = context.shape, latents.shape
+    out = context.new_empty(rows, 2, known + 1 + frames, width)
+    columns = min(_COLUMNS, width & -width)
+    launch(
+        _flow_rows,
+        (rows, width // columns),
+        *(context, slots, times, cursors, latents, project.weight, project.bias, out),
+        WIDTH=width,
+        KNOWN=known,
+        KNOWN_BLOCK=triton.next_power_of_2(known),
+        FRAMES=frames,
+        CHANNELS=channels,
+        COLUMNS=columns,
+    )
+    return out
+
+
+def guided_step(
+    launch: Launcher, latents: Tensor, velocity: Tensor, guidance: Tensor, sizes: Tensor, cursors: Tensor
+) -> None:
+    # One warp, so that every thread has read the cursor before it is written.
+    launch(
+        _guided_step,
+        (len(latents),),
+        latents,
+        velocity,
+        guidance,
+        sizes,
+        cursors,
+        VALUES=velocity.shape[2],
+        num_warps=1,
+    )
