@@ -30,15 +30,16 @@ class Casting:
         self._own_style = own_style
         self.mode = "none"  # of the first segment
         self._pinned_by: CloneMode = "reference"  # how the model's own speech is cloned
-        designed = voice.clip is None and voice.description and voice.name not in STOCK_VOICES
-        if (options.instructions or designed) and not studio.info.takes_style:
+        stock = voice.description == STOCK_VOICES.get(voice.name)
+        self._design = "" if voice.clip or stock else bare_description(voice.description)
+        if (options.instructions or self._design) and not studio.info.takes_style:
             raise InvalidInput("this model takes no instructions, and cannot design a voice from a description")
 
     def first_speaker(self, caller: Caller, script: Script, line: Line) -> Generator[None, None, Speaker]:
         """One with no clip is new to the world: `speaker_of` then pins them for the segments that follow."""
         voice, options, info = self._voice, self._options, self._studio.info
         instructions = options.instructions if self._own_style or not script.description else ""
-        style = ", ".join(filter(None, (bare_description(instructions), script.description)))
+        style = ", ".join(filter(None, (bare_description(instructions), script.description))) or self._design
         if voice.clip:
             speaker = cloned_speaker(
                 voice.clip, voice.transcript, style, line.text, script.language, options.clone_mode, info

@@ -13,7 +13,7 @@ from vox8.audio.effects import Stream
 from vox8.casting import Casting
 from vox8.errors import Cancelled, InvalidInput
 from vox8.reading import Reading, derived_seed
-from vox8.runner import Samples
+from vox8.runner import Samples, Take
 from vox8.settings import SpeechOptions
 from vox8.speech import Segment
 from vox8.studio import Studio
@@ -84,7 +84,8 @@ class Narration:
 
     def _planned(self, seed: int) -> Iterator[_Part | Pause | None]:
         """Gives None while it waits, for text or for the speaker."""
-        speaker, first, index = None, None, 0
+        speaker, index = None, 0
+        first: tuple[Take, list[Samples]] | None = None  # of a speaker who is not pinned yet
         for line in self.script:
             if not isinstance(line, Line):
                 yield line
@@ -143,7 +144,8 @@ class Narration:
         if not part.line.last:
             # A stalled reader keeps what was queued, so each request gets only its share of the slots.
             self._window = max(2, self._studio.info.slots // max(1, self._studio.scheduler.load().requests)) + 1
-        start, last, copy = self._samples, np.zeros(1, np.float32), part.copy
+        start, copy = self._samples, part.copy
+        last: Samples = np.zeros(1, np.float32)
         for chunk in part.reading.chunks(self._may_wait, self._plausible_seconds(part.line), opening=not start):
             if chunk is not None:
                 if fade_in:

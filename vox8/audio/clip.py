@@ -76,7 +76,8 @@ def trim(samples: Samples, rate: int) -> Recording:
 def _decode(data: bytes, rate: int) -> Samples:
     import av
 
-    resampler, frames, seconds = av.AudioResampler("flt", rate=rate), [], 0.0
+    resampler, seconds = av.AudioResampler("flt", rate=rate), 0.0
+    frames: list[Samples] = []
     # Windows writes tags in its own code page. Later PyAV releases bear that unasked.
     tags: dict[str, Any] = {"metadata_errors": "ignore"} if hasattr(av.container.Container, "metadata_errors") else {}
     try:

@@ -13,7 +13,7 @@ from vox8.settings import SpeechOptions
 Stream = Iterator[Samples | None]
 
 _KNEE = 0.8  # above this, raised peaks are rounded off in place of being clipped
-_NOTHING = np.zeros(0, np.float32)
+_NOTHING: Samples = np.zeros(0, np.float32)
 
 
 def shape(stream: Stream, rate: int, options: SpeechOptions) -> Stream:
@@ -61,7 +61,7 @@ class _Tempo:
     """FFmpeg's atempo. One instance slows to a half at most, and skips sound when it more than doubles."""
 
     def __init__(self, rate: int, speed: float) -> None:
-        import av
+        import av.filter
 
         self._av, self._rate, self._speed = av, rate, speed
         self._taken = self._given = 0

@@ -11,7 +11,7 @@ TINY_SECONDS = 1.0  # the model is unsteady on less
 Ending = Literal["paragraph", "sentence", "clause"]
 
 _UNBREAKABLE = pattern(
-    rf"{BRACKETED}|\d(?:\d|[.,:/ \u00a0\u202f-](?=\d)){{1,40}}|.{ABBREVIATION_STOP} ?.|[\p{{Ps}}\p{{Pi}}]."
+    rf"{BRACKETED}|\d(?:\d|[.,:/ \u00a0\u202f-](?=\d)){{1,40}}|.(?:{ABBREVIATION_STOP} ?.){{1,6}}|[\p{{Ps}}\p{{Pi}}]."
 )
 # Each matches up to a place to cut, from the best kind to the worst.
 _INSIDE_A_SENTENCE = [

@@ -61,6 +61,8 @@ def _plain(token: str, language: str) -> str | None:
     # The library drops digits from some fractions, so it is asked only for whole numbers and for the joining words.
     five = _spell(language, "5")
     words = _spell(language, "".join(filter(str.isdecimal, number[2])))
+    if language == "zh":
+        words = words.replace("〇", "零")  # The circle is for years.
     if number[3]:
         point = _spell(language, "5.5").removeprefix(five).removesuffix(five)
         words += point + (" " * point.endswith(" ")).join(_spell(language, digit) for digit in number[3])

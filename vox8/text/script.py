@@ -144,9 +144,8 @@ class Script:
             text, rest = self._pending[:end].strip(), self._pending[end:].lstrip()
             removed = len(self._pending) - len(rest)
             self._bounds = [Cut(at - removed, kind) for at, kind in self._bounds if at > removed]
-            seconds, self._pending_seconds = self._pending_seconds, expected_seconds(rest)
-            self._pending = rest
+            self._pending, self._pending_seconds = rest, expected_seconds(rest)
             if is_speakable(text):
                 spoken = close_sentence(without_opening_parenthesis(text))
                 position = self._read - len(rest)
-                yield Line(text, spoken, seconds - self._pending_seconds, ending, position, last and not rest)
+                yield Line(text, spoken, expected_seconds(text), ending, position, last and not rest)

@@ -14,11 +14,11 @@ from vox8.errors import InvalidInput
 from vox8.text.marks import pattern
 from vox8.voices import file
 from vox8.voices.memo import Memo
-from vox8.voices.voice import Clip, Voice
+from vox8.voices.voice import DEFAULT, Clip, Voice
 
 log = logging.getLogger(__name__)
 
-STORED_ANCHORS = 1000  # about 0.1 MB each; those that were read longest ago go first
+STORED_ANCHORS = 1000  # of descriptions, about 0.1 MB each; those that were read longest ago go first
 _CACHED_ANCHORS = 64
 
 # Changing a passage, or how the seed is drawn, gives everyone new speakers. The demo model knows these English words.
@@ -69,7 +69,7 @@ class AnchorStore:
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             file.VoiceFile.of(Voice(clip=clip, transcript=anchor.passage), self._encoder).write(self._path(anchor))
-            stored = sorted(self._folder.glob(f"*{file.SUFFIX}"), key=lambda path: path.stat().st_mtime_ns)
+            stored = sorted(self._folder.glob("described-*"), key=lambda path: path.stat().st_mtime_ns)
             for path in stored[:-STORED_ANCHORS]:
                 path.unlink(missing_ok=True)
         except OSError as error:
@@ -77,7 +77,8 @@ class AnchorStore:
         return self._clips.keep(anchor, clip)
 
     def _path(self, anchor: Anchor) -> Path:
-        return self._folder / (_digest(self._model, self._encoder, *anchor)[:32] + file.SUFFIX)
+        kind = "described" if anchor.name == DEFAULT and anchor.description else "named"
+        return self._folder / f"{kind}-{_digest(self._model, self._encoder, *anchor)[:32]}{file.SUFFIX}"
 
 
 def _digest(*parts: str) -> str:

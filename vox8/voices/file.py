@@ -31,12 +31,12 @@ LARGEST = MAX_CLIP_BYTES + _LONGEST_HEADER
 
 class Header(BaseModel):
     version: int = VERSION
-    transcript: str = Field("", max_length=4000)
-    description: str = Field("", max_length=4096)
+    transcript: str = Field(default="", max_length=4000)
+    description: str = Field(default="", max_length=4096)
     settings: dict[str, Any] = {}
     # Of an encoded clip:
     encoder: str = ""
-    seconds: float = Field(0, ge=0, allow_inf_nan=False)
+    seconds: float = Field(default=0, ge=0, allow_inf_nan=False)
     complete: bool = True
     ends_cleanly: bool = True
 
