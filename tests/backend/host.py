@@ -11,9 +11,10 @@ import subprocess
 
 import httpx
 import pytest
+import soundfile
 import yaml
 
-from tests.backend.process import REAL, ROOT, read_wav, until
+from tests.backend.process import REAL, ROOT, until
 
 BINARY = os.environ.get("LOCALAI_BIN", "")
 needs_localai = pytest.mark.skipif(not BINARY, reason="LOCALAI_BIN does not name a local-ai binary")
@@ -26,7 +27,7 @@ def free_port():
 
 def heard(response):
     assert response.status_code == 200, response.text
-    return read_wav(io.BytesIO(response.content))
+    return soundfile.read(io.BytesIO(response.content), dtype="float32")
 
 
 @contextlib.contextmanager

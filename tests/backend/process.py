@@ -27,8 +27,8 @@ def until(condition, seconds=60):
     return result
 
 
-def read_wav(file):
-    with wave.open(str(file) if isinstance(file, Path) else file) as wav:
+def read_wav(path):
+    with wave.open(str(path)) as wav:
         assert (wav.getnchannels(), wav.getsampwidth()) == (1, 2)
         return np.frombuffer(wav.readframes(wav.getnframes()), "<i2") / np.float32(32767), wav.getframerate()
 

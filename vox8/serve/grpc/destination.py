@@ -6,6 +6,7 @@ They take turns at it. A call that cannot be sure of its turn fails, and never r
 
 import asyncio
 import contextlib
+import logging
 import os
 import re
 import secrets
@@ -15,6 +16,8 @@ from pathlib import Path
 
 from vox8.errors import InvalidInput, Vox8Error
 from vox8.serve.grpc.collection import watch_collection
+
+log = logging.getLogger(__name__)
 
 _HOST_NAME = re.compile(r"tts(_\d+)?\.wav")
 _BYTES_A_WRITE = 1 << 20
@@ -69,6 +72,8 @@ class Destinations:
             self._open[path] = _claim(path)
         elif not _HOST_NAME.fullmatch(path.name):  # Only LocalAI's way of reading a file is known.
             raise Contested(path)
+        else:
+            log.info("the host gave %s to a second call, which will wait for its turn", path.name)
         destination = self._open[path]
         destination.calls += 1
         try:
