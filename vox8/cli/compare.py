@@ -14,7 +14,7 @@ from vox8.settings import LoadOptions, SpeechOptions, split_options
 
 # The comparison sets these itself, or has no use for them.
 _OWN_OPTIONS = {"voice", "ref_text", "seed", "retry_badcase", "retry_badcase_max_times", "voices_dir", "models_dir"}
-_MOST_TAKES = 500  # a side: the page holds about 1 MB for each pair
+_MOST_TAKES = 200  # a side: the page holds about 1 MB for each pair
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -41,7 +41,7 @@ def spectrogram(samples: Samples, sample_rate: int) -> bytes:
     stops = np.linspace(0, 1, len(_PALETTE))
     pixels = np.stack([np.interp(level, stops, channel) for channel in _PALETTE.T], -1).astype(np.uint8)
     codec = av.CodecContext.create("png", "w")
-    codec.height, codec.width, codec.pix_fmt = *level.shape, "rgb24"
+    codec.height, codec.width, codec.pix_fmt = len(pixels), pixels.shape[1], "rgb24"
     return b"".join(map(bytes, codec.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")) + codec.encode(None)))
 
 

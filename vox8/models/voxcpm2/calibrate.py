@@ -91,7 +91,8 @@ def _speak(runner: VoxCPM2Runner, ops: Ops, prompts: list[Prompt], label: str) -
     build_schedule(ops, model.weights, model.config)  # The time MLPs run only here, on every step of every step count.
     # A batch runs as many solver steps as its longest row, so like goes with like.
     waiting = deque(sorted(prompts, key=lambda prompt: prompt.options.inference_timesteps))
-    free, busy = list(range(runner.info.slots)), []
+    free = list(range(runner.info.slots))
+    busy: list[int] = []
     with tqdm(desc=label, total=len(prompts), unit="take", miniters=0) as bar:
         while waiting or busy:
             while waiting and free:
