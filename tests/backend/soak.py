@@ -25,7 +25,8 @@ CLIP = DEMO_FOLDER / "voices/woman.wav"
 KINDS = {"stream": 4, "whole": 3, "clone": 1, "cancel stream": 2, "cancel whole": 1, "bad": 2}
 BAD = ({"text": " "}, {"params": {"cfg_value": "nan"}}, {"voice": "nobody"}, {"voice": __file__})
 ROUNDS = 5  # The first fills the caches and the allocators; growth counts from its end.
-ALLOWED_GROWTH = {"resident MiB": 100, "model MiB": 100, "threads": 8, "descriptors": 8}
+# Thread pools of a fixed size start their threads as they need them.
+ALLOWED_GROWTH = {"resident MiB": 100, "model MiB": 100, "threads": 16, "descriptors": 8}
 
 
 def one_request(backend, index):

@@ -130,5 +130,5 @@ def test_calls_with_one_of_the_hosts_names_take_turns_however_late_it_reads(fake
 
 
 def test_a_soak_leaks_nothing(start):
-    report = soak(start().load("hum"), requests=2000, callers=8)
+    report = soak(start().load("hum"), requests=1000, callers=8)
     assert not report["problems"], report

@@ -1,15 +1,17 @@
 """Through the real LocalAI. With VOX8_PACKAGE set, that folder is what gets installed."""
 
+import json
 import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import yaml
 
 from tests.backend.fake import hummed
 from tests.backend.host import Machine, heard, needs_localai
-from tests.backend.process import FAKE
+from tests.backend.process import FAKE, ROOT
 from vox8.models.folder import DEMO_FOLDER
 from vox8.verify.pitch import median_pitch
 
@@ -121,3 +123,16 @@ def test_sixteen_at_once_each_get_their_own_audio(host, fields):
     print(outcomes)
     assert outcomes["own"] > 24
     assert not outcomes["another's"]
+
+
+def test_the_gallery_entry_installs(tmp_path):
+    """Without its artifact, which would be a download."""
+    machine = Machine(tmp_path)
+    machine.install_command()
+    (entry,) = yaml.safe_load((ROOT / "examples/gallery.yaml").read_text())
+    del entry["overrides"]["artifacts"]
+    (gallery := machine.models / "vox8-gallery.index").write_text(yaml.safe_dump([entry]))
+    machine.environment["LOCALAI_GALLERIES"] = json.dumps([{"name": "vox8", "url": f"file://{gallery}"}])
+    machine.run("models", "install", "--disable-predownload-scan", "vox8@voxcpm2")
+    installed = yaml.safe_load((machine.models / "voxcpm2.yaml").read_text())
+    assert (installed["backend"], installed["parameters"]["model"]) == ("voxcpm", "openbmb/VoxCPM2")

@@ -1,6 +1,7 @@
 """The backend's life as a child of the host: listen at once, and exit when told to, orphaned or broken."""
 
 import asyncio
+import importlib.util
 import logging
 import os
 import re
@@ -26,7 +27,8 @@ _UNITS = {"ms": 0.001, "s": 1, "": 1, "m": 60}
 
 
 def serve(address: str, residence: Residence | None = None) -> NoReturn:
-    status = asyncio.new_event_loop().run_until_complete(_serve(address, residence or Residence()))
+    loops = importlib.import_module("uvloop") if importlib.util.find_spec("uvloop") else asyncio
+    status = loops.new_event_loop().run_until_complete(_serve(address, residence or Residence()))
     logging.shutdown()
     os._exit(status)  # A thread may be in a load or in a hung GPU call, and an orderly exit would wait for it.
 

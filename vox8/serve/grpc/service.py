@@ -36,6 +36,7 @@ _STATUS = {
     Contested: StatusCode.ABORTED,
     Cancelled: StatusCode.ABORTED,
     DeviceLost: StatusCode.UNAVAILABLE,
+    Vox8Error: StatusCode.INTERNAL,
 }
 _ROUTER_PHRASES = re.compile("model not loaded|model identity mismatch", re.IGNORECASE)
 _LONGEST_DETAIL = 600  # characters: percent-encoded, they still fit gRPC's 8 KiB of metadata
@@ -49,7 +50,7 @@ class Backend:
         self._residence = residence
         self._authorization = f"Bearer {token}".encode() if token else None
         self._destinations = Destinations()
-        self._submitters = ThreadPoolExecutor(32, "vox8-submit")  # A new voice holds one while it is encoded.
+        self._submitters = ThreadPoolExecutor(8, "vox8-submit")  # A new voice holds one while it is encoded.
 
     def handlers(self) -> grpc.GenericRpcHandler:
         return wire.handlers(lambda name: self._guarded(name, getattr(self, name)))
@@ -141,7 +142,7 @@ class Backend:
             try:
                 return await method(message, context)
             except Vox8Error as error:
-                code, detail = _STATUS.get(type(error), StatusCode.INTERNAL), str(error)
+                code, detail = next(code for kind, code in _STATUS.items() if isinstance(error, kind)), str(error)
                 log.info("%s failed with %s", name, type(error).__name__)
                 if not isinstance(error, NotLoaded | WrongModel):  # A caller's words must not drop this replica.
                     detail = _ROUTER_PHRASES.sub(lambda phrase: phrase[0].replace(" ", "_"), detail)
