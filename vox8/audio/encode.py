@@ -29,7 +29,7 @@ class Format(NamedTuple):
     extensions: tuple[str, ...] = ()
     container: str = ""  # FFmpeg's name, for the formats that it writes
     codec: str = ""
-    bit_rate: int | None = None
+    bit_rate: int = 0
     default_rate: int | None = None  # where the model's own rate may not suit the format
 
     def check_rate(self, sample_rate: int) -> None:
@@ -163,11 +163,11 @@ class _Compressed:
         import av
 
         # Left alone, FFmpeg holds back a buffer of bytes, and Ogg a second of audio.
-        live = {} if sink.seekable() else {"flush_packets": "1", "page_duration": "20000"}
-        self._container = av.open(sink, "w", format=audio_format.container, container_options=live)
-        self._stream: Any = self._container.add_stream(audio_format.codec, rate=sample_rate, layout="mono")
-        if audio_format.bit_rate:
-            self._stream.bit_rate = audio_format.bit_rate
+        live = {"flush_packets": "1"} | ({"page_duration": "20000"} if audio_format.container == "ogg" else {})
+        self._container = av.open(sink, "w", format=audio_format.container, container_options={} if sink.seekable() else live)
+        self._stream: Any = self._container.add_stream(
+            audio_format.codec, rate=sample_rate, layout="mono", bit_rate=audio_format.bit_rate
+        )
         self._frame_from, self._rate, self._position = av.AudioFrame.from_ndarray, sample_rate, 0
 
     def write(self, samples: Samples) -> None:

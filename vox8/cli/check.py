@@ -6,7 +6,6 @@ The exit status is 0 only if the speech is right.
 
 import argparse
 import platform
-from contextlib import closing
 from importlib.metadata import PackageNotFoundError, version
 
 from vox8.cli.flags import add_model_flag, add_option_flags, chosen_options
@@ -31,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     _show("python", f"{platform.python_version()} on {platform.platform()}")
     _show("torch", f"{torch.__version__}, built for {f'CUDA {torch.version.cuda}' if torch.version.cuda else 'CPUs'}")
     _show("packages", ", ".join(map(_with_version, _PACKAGES)))
-    with closing(Engine(args.model, **chosen_options(args))) as engine:
+    with Engine(args.model, **chosen_options(args)) as engine:
         _show("model", f"{engine.info.family} from {engine.info.folder}")
         _show("device", engine.info.device)
         _show("path", engine.info.path)

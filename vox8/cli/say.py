@@ -75,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
         else:
             from vox8.engine import Engine
 
-            speech = stack.enter_context(closing(Engine(args.model, **load_options))).submit(request)
+            speech = stack.enter_context(Engine(args.model, **load_options)).submit(request)
         stack.callback(speech.close)
         chunks = stack.enter_context(closing(_with_progress_bar(speech, args.quiet)))
         if piped:
@@ -142,7 +142,7 @@ def _with_progress_bar(speech: "Speech | RemoteSpeech", quiet: bool) -> Generato
             yield chunk
             seconds += len(chunk) / speech.sample_rate
             bar.set_description_str(f"{seconds:.0f} s of audio", refresh=False)
-            bar.update(getattr(speech, "progress", 0.0) - bar.n)
+            bar.update(speech.progress - bar.n)
 
 
 def _pipe(chunks: Iterable[Samples], encoder: StreamEncoder) -> None:

@@ -47,7 +47,7 @@ def examine(engine: Engine, listener: Listener) -> Iterator[Finding]:
 
     def hear(trial: str, said: str, speech: Speech) -> tuple[Finding, Samples]:
         try:
-            samples = np.concatenate(list(speech))
+            samples = speech.samples()
         except SynthesisError as error:
             return Finding(trial, said, f"({error})", 1.0), np.zeros(0, np.float32)
         return judge(listener, trial, said, samples, speech.sample_rate), samples

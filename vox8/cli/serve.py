@@ -1,0 +1,35 @@
+"""Serve OpenAI's speech API, the llama-style API, a WebSocket and a page over HTTP.
+
+  vox8 serve --model demo
+  VOXCPM_API_KEY=secret vox8 serve --host 0.0.0.0 --idle-unload 600
+
+The speech options become the defaults of every request.
+"""
+
+import argparse
+import functools
+import os
+
+from vox8.cli.flags import add_model_flag, add_option_flags, chosen_options
+from vox8.serve.http.options import ENVIRONMENT, ServerOptions
+from vox8.settings import LoadOptions, SpeechOptions, split_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_flag(parser)
+    add_option_flags(parser, ServerOptions, LoadOptions, SpeechOptions)
+
+
+def run(args: argparse.Namespace) -> int:
+    flags, load, speech = split_options(chosen_options(args), ServerOptions, LoadOptions, SpeechOptions)
+    inherited = {name: value for name, variable in ENVIRONMENT.items() if (value := os.environ.get(variable))}
+    options = ServerOptions().updated(inherited | flags)
+
+    from vox8.engine import Engine
+    from vox8.models.folder import find_folder
+    from vox8.serve.http.process import Server
+
+    # Looked up once, so that a load after an idle unload needs no network and finds the same weights.
+    folder = functools.cache(lambda: find_folder(args.model))
+    Server(lambda: Engine(folder(), **load, **speech), options).run_until_stopped()
+    return 0

@@ -1,0 +1,103 @@
+"""Every route, behind the guards."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request, Response, WebSocket
+from fastapi.exceptions import RequestValidationError
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect
+from starlette.responses import FileResponse, JSONResponse
+from starlette.staticfiles import StaticFiles
+
+from vox8.errors import InvalidInput, Vox8Error
+from vox8.models.folder import read_config
+from vox8.serve.http.errors import Refusal, error_response
+from vox8.serve.http.fields import OWN_MODEL
+from vox8.serve.http.guards import HEALTH_ROUTES, Guards
+from vox8.serve.http.live import Conversation
+from vox8.serve.http.metrics import Metrics
+from vox8.serve.http.options import ServerOptions
+from vox8.serve.http.resident import Resident
+from vox8.serve.http.speech import SPEECH_HEADERS, SpeechRoute
+from vox8.serve.http.voices import voice_routes
+
+_PAGE = Path(__file__).with_name("page")
+_PAGE_POLICY = "default-src 'self'; media-src blob:; img-src 'self' data:; frame-ancestors 'none'"
+
+
+def create_app(resident: Resident, options: ServerOptions) -> FastAPI:
+    app = FastAPI(openapi_url=None)  # Its generated pages load their scripts from outside.
+    metrics = Metrics(resident)
+    # The speech routes come first, because routes are tried in order.
+    for path, stream_route in (("/v1/audio/speech", False), ("/v1/audio/speech/stream", True)):
+        route: Any = SpeechRoute(resident, metrics, stream_route)
+        app.add_route(path, route, methods=["POST"])
+
+    @app.websocket("/v1/audio/speech/live")
+    async def live(socket: WebSocket) -> None:
+        await Conversation(socket, resident, metrics).run()
+
+    async def health(_: Request) -> Response:
+        body = {"status": "error" if resident.lost else "ok", "engine": resident.info.family}
+        return JSONResponse(body, 503 if resident.lost else 200)
+
+    for path in HEALTH_ROUTES:
+        app.add_route(path, health)
+
+    @app.get("/metrics")
+    async def show_metrics() -> Response:
+        return Response(metrics.render(), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/")
+    async def page() -> Response:
+        return FileResponse(_PAGE / "index.html", headers={"Content-Security-Policy": _PAGE_POLICY})
+
+    app.mount("/page", StaticFiles(directory=_PAGE))
+    app.include_router(voice_routes(resident.voices))
+    _add_model_lists(app, resident)
+    for kind in (Vox8Error, HTTPException, RequestValidationError, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, _answer_error)
+    app.add_middleware(Guards, options=options)
+    if options.allow_origin:  # outside the guards, as a preflight carries no key
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=options.allow_origin,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=SPEECH_HEADERS,
+        )
+    return app
+
+
+def _add_model_lists(app: FastAPI, resident: Resident) -> None:
+    created, config = int(time.time()), read_config(resident.info.folder)
+
+    @app.get("/v1/models")
+    async def openai_models() -> dict[str, Any]:
+        info = resident.info
+        model = {"id": OWN_MODEL, "object": "model", "created": created, "owned_by": OWN_MODEL}
+        running = {"family": info.family, "device": info.device, "path": info.path}
+        return {"object": "list", "data": [model | running | {"fallback_reason": info.fallback_reason}]}
+
+    @app.get("/v1/audio/models")
+    async def open_webui_models() -> dict[str, Any]:
+        return {"models": [{"id": OWN_MODEL, "name": OWN_MODEL}]}
+
+    @app.get("/v1/audio/speech/models")
+    async def llama_models() -> dict[str, Any]:
+        model = {"id": "voxcpm", "object": "model", "sample_rate": resident.info.sample_rate}
+        return {"object": "list", "data": [model | {name: config.get(name) for name in ("feat_dim", "patch_size")}]}
+
+
+async def _answer_error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        message = f"{error.detail}: {request.method} {request.url.path:.100}"
+        return error_response(Refusal(error.status_code, "bad_route_or_form", message), error.headers)
+    if isinstance(error, RequestValidationError):
+        problem = error.errors()[0]
+        return error_response(InvalidInput(f"{problem['loc'][-1]}: {problem['msg']}"))
+    return error_response(error)

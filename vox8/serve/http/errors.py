@@ -1,0 +1,51 @@
+"""Errors as both APIs shape them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from starlette.responses import JSONResponse
+
+from vox8.errors import Cancelled, DeviceLost, InvalidInput, LoadError, Overloaded, Vox8Error
+from vox8.voices import VoiceExists
+
+_STATUSES = (
+    (VoiceExists, 409, "voice_exists"),
+    (InvalidInput, 400, "invalid_input"),
+    (Overloaded, 429, "queue_full"),
+    (LoadError, 503, "load_failed"),
+    (DeviceLost, 503, "device_lost"),
+    (Cancelled, 503, "cancelled"),
+)
+_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+# The challenge makes a browser ask for the key, as the password.
+_HEADERS = {401: {"WWW-Authenticate": 'Basic realm="vox8", charset="UTF-8"'}, 429: {"Retry-After": "1"}}
+
+
+class Refusal(Vox8Error):
+    """An error that only HTTP has."""
+
+    def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.status, self.code, self.param = status, code, param
+
+
+def as_refusal(error: BaseException) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    for kind, status, code in _STATUSES:
+        if isinstance(error, kind):
+            return Refusal(status, code, str(error))
+    if isinstance(error, Vox8Error):
+        return Refusal(500, "synthesis_failed", str(error))
+    return Refusal(500, "internal_error", "the server failed; its log says why")
+
+
+def error_body(error: BaseException) -> dict[str, Any]:
+    refusal = as_refusal(error)
+    kind = _TYPES.get(refusal.status, "invalid_request_error" if refusal.status < 500 else "server_error")
+    return {"error": {"message": str(refusal), "type": kind, "param": refusal.param, "code": refusal.code}}
+
+
+def error_response(error: BaseException, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    refusal = as_refusal(error)
+    return JSONResponse(error_body(refusal), refusal.status, headers or _HEADERS.get(refusal.status))

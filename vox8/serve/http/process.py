@@ -1,0 +1,88 @@
+"""The server's life: claim the port, load the model, say that it is ready, and exit when told to or broken."""
+
+import asyncio
+import ipaddress
+import logging
+import socket
+from collections.abc import Callable
+
+import uvicorn
+
+from vox8.engine import Engine
+from vox8.errors import DeviceLost, InvalidInput, Vox8Error
+from vox8.serve.http.app import create_app
+from vox8.serve.http.options import ServerOptions
+from vox8.serve.http.resident import Resident
+
+log = logging.getLogger(__name__)
+
+_GRACE_SECONDS = 10  # for open requests, after SIGTERM
+_POLL_SECONDS = 0.25
+
+
+class Server(uvicorn.Server):
+    def __init__(self, load: Callable[[], Engine], options: ServerOptions) -> None:
+        self._socket = _claim_port(options)  # first, as a load may take minutes
+        try:
+            self.resident = Resident(load, options.idle_unload)
+        except BaseException:
+            self._socket.close()
+            raise
+        host, port = self._socket.getsockname()[:2]
+        self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        config = uvicorn.Config(
+            create_app(self.resident, options),
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=_GRACE_SECONDS,
+            timeout_keep_alive=75,  # An agent's next reply should find its connection open.
+            ws_max_size=options.max_body_mb << 20,
+            ws_per_message_deflate=False,  # Audio does not shrink.
+        )
+        super().__init__(config)
+
+    def run_until_stopped(self) -> None:
+        self.run([self._socket])
+        lost = self.resident.lost
+        if self.resident.engine and not lost:
+            self.resident.engine.close()
+        if lost:
+            raise DeviceLost("exiting, because the GPU needs a new process")
+
+    async def main_loop(self) -> None:
+        info = self.resident.info
+        print(f"vox8 is ready at {self.url} ({info.family} on {info.device}: {info.path})", flush=True)
+        watch = asyncio.create_task(self._watch())
+        await super().main_loop()
+        watch.cancel()
+
+    async def _watch(self) -> None:
+        while not self.resident.lost:
+            await self.resident.unload_if_idle()
+            await asyncio.sleep(_POLL_SECONDS)
+        self.should_exit = True
+
+
+def _claim_port(options: ServerOptions) -> socket.socket:
+    """Bound but not listening, so that callers are refused until the model is ready."""
+    where = f"{options.host}:{options.port}"
+    try:
+        found = socket.getaddrinfo(options.host.strip("[]"), options.port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise InvalidInput(f"cannot listen on {where}: {error}") from None
+    family, kind, protocol, _, address = min(found, key=lambda entry: entry[0])  # IPv4, if the name has both
+    if not (options.api_key or ipaddress.ip_address(address[0]).is_loopback):
+        if not options.allow_no_key:
+            raise InvalidInput(f"{where} is open to the network: set VOXCPM_API_KEY, or pass --allow-no-key")
+        log.warning("there is no API key: whoever reaches %s can speak, and save and delete voices", where)
+    claimed = socket.socket(family, kind, protocol)
+    claimed.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        claimed.bind(address)
+    except OSError as error:
+        claimed.close()
+        raise Vox8Error(f"cannot listen on {where}: {error.strerror}; see --host and --port") from None
+    return claimed

@@ -1,0 +1,128 @@
+"""The speech routes. They speak ASGI directly, to own the moment of the first byte and of a disconnect."""
+
+import asyncio
+import base64
+import json
+import logging
+import math
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from io import BytesIO
+
+from starlette.requests import Request as HttpRequest
+from starlette.types import Receive, Scope, Send
+
+from vox8.errors import Cancelled, Vox8Error
+from vox8.serve.http.audio import codec_call, encoded, start
+from vox8.serve.http.errors import Refusal, error_body
+from vox8.serve.http.fields import Order, parse_object, read_order
+from vox8.serve.http.metrics import Metrics, Timing
+from vox8.serve.http.resident import Resident
+from vox8.speech import Speech
+
+log = logging.getLogger(__name__)
+
+SPEECH_HEADERS = ("X-Encoding", "X-Sample-Rate", "X-Seed", "X-Voice-Mode")
+MAX_WHOLE_BYTES = 1 << 30  # three hours of WAV, held in memory
+_SEND_BYTES = 1 << 20
+_TOKEN_SECONDS = 0.16
+
+
+@dataclass(frozen=True)
+class SpeechRoute:
+    resident: Resident
+    metrics: Metrics
+    stream_route: bool = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        order = read_order(parse_object(await HttpRequest(scope, receive).body()), self.stream_route)
+        answer = _Answer(order, send)
+        try:
+            with self.metrics.timing("whole" if order.request.whole else "streamed") as timing:
+                async with self.resident.use() as engine:
+                    with await start(engine, engine.submit, order.request) as speech:
+                        watch = asyncio.create_task(_close_on_disconnect(receive, speech))
+                        try:
+                            await answer.deliver(speech, timing)
+                        finally:
+                            watch.cancel()
+        except Vox8Error as error:
+            if not answer.begun:
+                raise
+            await answer.break_off(error)
+
+
+async def _close_on_disconnect(receive: Receive, speech: Speech) -> None:
+    await receive()  # The body has been read, so nothing else can come.
+    speech.close()
+
+
+class _Answer:
+    """The headers wait for the first audio, so that a failure up to then gets its true status."""
+
+    def __init__(self, order: Order, send: Send) -> None:
+        self._order, self._send = order, send
+        self.begun = False
+
+    async def deliver(self, speech: Speech, timing: Timing) -> None:
+        audio_format = self._order.audio_format
+        facts = audio_format.encoding, speech.sample_rate, speech.seed, speech.mode
+        headers = dict(zip(SPEECH_HEADERS, map(str, facts), strict=True))
+        headers["Content-Type"] = "text/event-stream" if self._order.events else audio_format.media_type
+        headers["X-Accel-Buffering"] = "no"  # or nginx holds a stream back
+        if self._order.events:
+            pieces = self._events(speech, timing)
+        elif self._order.request.whole:
+            file = await self._whole_file(speech, timing)
+            headers["Content-Length"] = str(len(file))
+            pieces = _in_pieces(file)
+        else:
+            pieces = encoded(speech, audio_format, timing)
+        first = await anext(pieces, b"")
+        raw_headers = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
+        await self._send({"type": "http.response.start", "status": 200, "headers": raw_headers})
+        self.begun = True
+        await self._write(first)
+        async for piece in pieces:
+            await self._write(piece)
+        await self._write(b"", more=False)
+
+    async def break_off(self, error: Vox8Error) -> None:
+        """Bare audio has no room for an error. It is left without its last chunk, which every client reports."""
+        if not isinstance(error, Cancelled):
+            log.error("a stream failed after its first audio: %s", error)
+        if self._order.events:
+            await self._write(_event({"type": "error", **error_body(error)}), more=False)
+
+    async def _write(self, piece: bytes, more: bool = True) -> None:
+        await self._send({"type": "http.response.body", "body": piece, "more_body": more})
+
+    async def _whole_file(self, speech: Speech, timing: Timing) -> bytes:
+        audio_format, file = self._order.audio_format, BytesIO()
+        encoder = await codec_call(audio_format, audio_format.encoder, file, speech.sample_rate)
+        async for chunk in speech:
+            timing.add(len(chunk) / speech.sample_rate)
+            await codec_call(audio_format, encoder.write, chunk)
+            if file.tell() > MAX_WHOLE_BYTES:
+                raise Refusal(413, "audio_too_large", 'the audio is over 1 GiB; ask for it with "stream": true')
+        await codec_call(audio_format, encoder.close)
+        return file.getvalue()
+
+    async def _events(self, speech: Speech, timing: Timing) -> AsyncIterator[bytes]:
+        async for piece in encoded(speech, self._order.audio_format, timing):
+            # By hand, because `json` would scan the base64 for characters to escape.
+            layout = b'data: {"type":"speech.audio.delta","progress":%.4f,"audio":"%b"}\n\n'
+            yield layout % (speech.progress, base64.b64encode(piece))
+        read, made = len(self._order.request.text), math.ceil(round(timing.audio_seconds / _TOKEN_SECONDS, 3))
+        usage = {"input_tokens": read, "output_tokens": made, "total_tokens": read + made}
+        segments = [segment._asdict() for segment in speech.segments]
+        yield _event({"type": "speech.audio.done", "usage": usage, "segments": segments})
+
+
+async def _in_pieces(file: bytes) -> AsyncIterator[bytes]:
+    for offset in range(0, len(file), _SEND_BYTES):
+        yield file[offset : offset + _SEND_BYTES]
+
+
+def _event(content: dict[str, object]) -> bytes:
+    return f"data: {json.dumps(content)}\n\n".encode()
