@@ -1,7 +1,7 @@
 """The `vox8` command. Each subcommand is a module with `add_arguments` and `run`, and its docstring is its help."""
 
 import argparse
-import importlib.util
+import importlib
 import logging
 import os
 import signal
@@ -40,7 +40,7 @@ def build_parser(commands: Sequence[str] = COMMANDS) -> argparse.ArgumentParser:
         epilog='Try: vox8 say "Hello world." --model demo -o hello.wav',
     )
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in filter(lambda name: importlib.util.find_spec(f"{__name__}.{name}"), commands):
+    for name in commands:
         module = importlib.import_module(f"{__name__}.{name}")
         about = module.__doc__ or ""
         subparser = subparsers.add_parser(

@@ -107,7 +107,8 @@ class Conversation:
         try:
             with self._metrics.timing("live") as timing:
                 async with self._resident.use() as engine:
-                    with await start(engine, engine.submit_live, order.request) as turn.speech:
+                    turn.speech = await start(engine, engine.submit_live, order.request)
+                    with turn.speech:
                         turn.opened.set()
                         await _after(previous)
                         await self._speak(turn, turn.speech, order, timing)

@@ -13,16 +13,19 @@ _Origin = Annotated[str, StringConstraints(to_lower=True, pattern=r"^[\w-]+://[^
 
 
 class ServerOptions(Options):
-    host: str = Field("127.0.0.1", min_length=1, description="The address to listen on. Also `VOXCPM_HOST`.")
-    port: int = Field(8080, ge=0, le=65535, description="0 takes any free port. Also `VOXCPM_PORT`.")
+    host: str = Field(default="127.0.0.1", min_length=1, description="The address to listen on. Also `VOXCPM_HOST`.")
+    port: int = Field(default=8080, ge=0, le=65535, description="0 takes any free port. Also `VOXCPM_PORT`.")
     api_key: str = Field(
-        "", description="Guards every route but health. `VOXCPM_API_KEY` keeps it out of the process list."
+        default="", description="Guards every route but health. `VOXCPM_API_KEY` keeps it out of the process list."
     )
-    allow_no_key: bool = Field(False, description="Listen beyond loopback with no key, open to the whole network.")
+    allow_no_key: bool = Field(
+        default=False, description="Listen beyond loopback with no key, open to the whole network."
+    )
     allow_origin: tuple[_Origin, ...] = Field(
-        (), description="Another site, such as `https://chat.example`, whose pages may call this server. May repeat."
+        default=(),
+        description="Another site, such as `https://chat.example`, whose pages may call this server. May repeat.",
     )
-    max_body_mb: int = Field(72, ge=1, le=1024, description="The largest request, in MiB.")
+    max_body_mb: int = Field(default=72, ge=1, le=1024, description="The largest request, in MiB.")
     idle_unload: float | None = Field(
-        None, gt=0, description="Seconds of silence after which the model's memory is given back."
+        default=None, gt=0, description="Seconds of silence after which the model's memory is given back."
     )

@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 import { drawWaveform, Player, RATE, Take } from "./take.js";
-import { setUpVoices, voiceFields } from "./voice.js";
+import { noteHeard, setUpVoices, voiceFields } from "./voice.js";
 
 const $ = (id) => document.getElementById(id);
 const FRAME_MS = 40;
@@ -22,6 +22,7 @@ const guarded = (handler) => async (event) => {
     if (error.name === "AbortError") return;
     $("error").textContent = error.message.replace(/^./, (first) => first.toUpperCase());
     $("error").hidden = false;
+    $("error").scrollIntoView({ block: "nearest" });
   }
 };
 
@@ -40,6 +41,7 @@ async function speak() {
     $("first-audio").textContent = `${Math.round(performance.now() - started)} ms`;
     $("used-seed").textContent = seed = response.headers.get("X-Seed");
     take = mine;
+    noteHeard(fields, take);
     const reader = response.body.getReader();
     const brokeOff = (error) => Promise.reject(signal.aborted ? error : new Error("the audio broke off early"));
     for (let piece; (piece = (await reader.read().catch(brokeOff)).value); ) {

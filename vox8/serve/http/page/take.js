@@ -35,8 +35,8 @@ export class Take {
   }
 
   // The stream's header says "until the end". A file needs the true sizes.
-  file() {
-    const size = HEADER_BYTES + 2 * this.length;
+  file(longestSeconds = Infinity) {
+    const size = HEADER_BYTES + 2 * Math.min(this.length, longestSeconds * RATE);
     const header = new DataView(this.#bytes.buffer);
     header.setUint32(4, size - 8, true);
     header.setUint32(HEADER_BYTES - 4, size - HEADER_BYTES, true);

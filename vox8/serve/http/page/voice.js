@@ -4,10 +4,11 @@ import { call } from "./api.js";
 
 const $ = (id) => document.getElementById(id);
 const GROUPS = { saved: "Saved", model: "With the model", stock: "Stock" };
-const LONGEST_RECORDING_MS = 30_000;
+const LONGEST_CLIP_SECONDS = 30;
 
 let clip = null;
 let recorder = null;
+let lastHeard = null;
 
 const source = () => document.querySelector("[name=source]:checked").value;
 
@@ -17,6 +18,10 @@ export async function voiceFields() {
   if (source() === "choose") return { voice: $("voice").value || undefined, instructions };
   if (source() === "design") return { voice: "random", instructions: description() };
   return { reference_audio: await dataUrl(chosenClip()), ref_text: $("transcript").value, instructions };
+}
+
+export function noteHeard(fields, take) {
+  lastHeard = { fields, take };
 }
 
 // `guarded` wraps a handler so that its errors are shown.
@@ -83,7 +88,7 @@ async function record() {
   if (!navigator.mediaDevices) throw new Error("browsers allow recording only on localhost or over HTTPS");
   const microphone = await navigator.mediaDevices.getUserMedia({ audio: true });
   recorder = new MediaRecorder(microphone);
-  const limit = setTimeout(() => recorder.stop(), LONGEST_RECORDING_MS);
+  const limit = setTimeout(() => recorder.stop(), 1000 * LONGEST_CLIP_SECONDS);
   recorder.ondataavailable = ({ data }) => useClip(data, "Your recording");
   recorder.onstop = () => {
     clearTimeout(limit);
@@ -100,6 +105,11 @@ async function save() {
   body.set("name", $("name").value);
   if (source() === "design") {
     body.set("description", description());
+    // A description alone would be saved as some other speaker who fits it.
+    const { fields, take } = lastHeard ?? {};
+    if (fields?.voice === "random" && fields.instructions === description()) {
+      body.set("audio_sample", take.file(LONGEST_CLIP_SECONDS));
+    }
   } else {
     body.set("audio_sample", chosenClip());
     body.set("transcript", $("transcript").value);

@@ -1,0 +1,51 @@
+import dataclasses
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from tests.fronts.rig import Hummer
+from vox8.cli import main
+from vox8.models.folder import DEMO_FOLDER
+from vox8.runner import Output
+
+
+@pytest.fixture(autouse=True)
+def _shared_listener(monkeypatch, listener):
+    monkeypatch.setattr("vox8.verify.listener.Listener", lambda _: listener)
+
+
+def test_the_demo_passes_and_the_report_names_the_stack(capsys):
+    assert main(["check", "--model", "demo", "--device", "cpu"]) == 0
+    report = capsys.readouterr().out
+    for fact in (torch.__version__, "transformers", "device    cpu", "float32", "alone", "cloned", "batched", "PASS"):
+        assert fact in report
+
+
+def test_scrambled_weights_fail(tmp_path, capsys):
+    model = shutil.copytree(DEMO_FOLDER, tmp_path / "model")
+    weights, generator = load_file(model / "model.safetensors"), torch.Generator().manual_seed(0)
+    for name, weight in weights.items():
+        if name.endswith("o_proj.weight"):  # The attention heads land in the wrong places.
+            weights[name] = weight[:, torch.randperm(weight.shape[1], generator=generator)].contiguous()
+    save_file(weights, model / "model.safetensors")
+    assert main(["check", "--model", str(model), "--device", "cpu", "--max-steps", "20"]) == 1
+    assert "FAIL" in capsys.readouterr().out
+
+
+def test_noise_fails_and_a_fallback_is_explained(monkeypatch, capsys):
+    class Hisser(Hummer):
+        def step(self, slots):
+            outputs = super().step(slots)()
+            return lambda: [Output(noise.uniform(-0.3, 0.3, len(hum)).astype("f"), end) for hum, end in outputs]
+
+    noise, runner = np.random.default_rng(0), Hisser()
+    runner.info = dataclasses.replace(runner.info, fallback_reason="the kernels disagree")
+    monkeypatch.setattr("vox8.engine.load_runner", lambda *_: runner)
+    assert main(["check", "--model", "demo"]) == 1
+    report = capsys.readouterr().out
+    assert "fallback  the kernels disagree" in report
+    assert "WRONG" in report
+    assert "FAIL" in report
