@@ -122,6 +122,7 @@ def test_a_unit_is_never_cut(unit):
         ("नमस्ते", "नमस्ते।"),
         ("**Bold. Still bold.** And _slanted_, ~~gone~~, `ls`", "Bold. Still bold. And slanted, gone, ls."),
         ("# Title\r\n- Milk\r\n- [x] Eggs\r\n> Quoted", "Title. Milk. Eggs. Quoted."),
+        ("# Old Mac\rlines in \x1b[1;32mgreen\x1b[0m", "Old Mac. lines in green."),
         ("See [the docs](https://example.com/a_(b)) ![a cat](cat.png)", "See the docs a cat."),
         ("| a | b |\n|---|:-:|\n| 1 | 2 |", "a, b. 1, 2."),
         ("Run:\n```bash\nmake\n```\nDone", "Run. make. Done."),

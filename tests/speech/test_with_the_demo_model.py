@@ -48,7 +48,7 @@ def test_styles_and_markup_act_and_are_not_spoken(engine, listener, text, option
     assert (who(audio), listener.word_error_rate(TEXT, audio, RATE)) == (voice, 0)
 
 
-@pytest.mark.parametrize("voice", ["woman", "random"])
+@pytest.mark.parametrize("voice", ["woman", "default"], ids=["with a clip", "without"])
 def test_three_hundred_words_in_one_voice(engine, listener, voice):
     # Whisper writes numbers as figures, which blurs the count of words.
     lines = (DEMO_FOLDER / "words.txt").read_text().splitlines()
@@ -62,6 +62,17 @@ def test_three_hundred_words_in_one_voice(engine, listener, voice):
         errors += listener.word_errors(" ".join(segment.text for segment in segments[first : first + 3]), heard)[0]
     assert " ".join(segment.text for segment in segments) == text
     assert errors <= 15 and len(set(map(who, parts))) == 1
+
+
+def test_a_random_speaker_holds_for_the_request(engine):
+    speech = engine.say(
+        "Good morning and welcome, the weather is sunny." + "\n\nPlease remember the coffee." * 4,
+        voice="random",
+        seed=1,
+    )
+    audio = speech.samples()
+    assert speech.mode == "none" and len(speech.segments) == 5
+    assert len({who(audio[int(start * RATE) : int(end * RATE)]) for _, start, end in speech.segments}) == 1
 
 
 def test_speed_two_halves_the_duration_at_the_same_pitch(engine, listener):

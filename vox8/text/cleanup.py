@@ -11,6 +11,7 @@ _EMOJI = r"[\p{Extended_Pictographic}\p{Emoji_Modifier}\p{Regional_Indicator}]"
 _RULES = [
     (pattern(source), replacement)
     for source, replacement in (
+        (r"\x1b\[[0-9;]{0,20}m", ""),  # a terminal's colours
         (rf"(?:{_EMOJI}[\ufe0f\u200d]*|[\p{{Cc}}--\s])+", " "),
         # The zero-width space and joiners stay: they are spelling in Khmer, Hindi and others.
         (r"[[\p{Cf}\p{Co}\p{Noncharacter_Code_Point}\p{Variation_Selector}\u20e3]--[\u200b-\u200d]]+", ""),

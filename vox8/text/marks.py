@@ -7,7 +7,7 @@ CLAUSE_MARK = r"[,;:\u037e\u0387،؛၊៖，、；：—–]"
 # A quote that a word follows is an opening one.
 CLOSER = r"""(?:[\p{Pe}”]|[ \u00a0\u202f]?»(?!\w)|["'’“‘«*_`~](?!\w))"""
 # Phonemes, a tag or a link. One that is still open where the text stops may yet be closed.
-BRACKETED = r"\{[^{}\n]{0,200}(?:\}|\Z)|\[[^\[\]\n]{0,200}(?:\](?:\([^()\s]{0,400}(?:\)|\Z))?|\Z)"
+BRACKETED = r"\{[^{}\n]{0,200}(?:\}|\Z)|(?<!\x1b)\[[^\[\]\n]{0,200}(?:\](?:\([^()\s]{0,400}(?:\)|\Z))?|\Z)"
 
 # Those that stand before a name or a number, where a capital does not show a new sentence.
 _ABBREVIATIONS = (

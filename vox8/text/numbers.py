@@ -22,7 +22,7 @@ _TOKEN = pattern(
     r"(?: (?:million|billion|trillion)\b)?(?P<dot>(?=\. ))?"
 )
 _PLAIN = {
-    point: pattern(rf"([-−]?)(0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}(?:[{groups}]\d{{3}}){{1,4}})(?:[{point}](\d{{1,6}}))?")
+    point: pattern(rf"([-−]?)(0|[1-9]\d{{0,11}}|[1-9]\d{{0,2}}(?:[{groups}]\d{{3}}){{1,3}})(?:[{point}](\d{{1,6}}))?")
     for point, groups in ((".", ","), (",", ". \u00a0\u202f"))
 }
 _ENGLISH_TIME = pattern(r"([01]?[0-9]|2[0-3]):([0-5][0-9])")

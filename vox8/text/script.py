@@ -43,6 +43,7 @@ class Script:
         self._limit, self._normalize, self._described = limit, normalize, described
         self._inbox: deque[str | None] = deque()  # None is a flush
         self._ended = False
+        self._last_written = ""  # character, since the last flush
         self._unchecked, self._paused = "", 0.0
         self._raw, self._read = "\n", 0  # taken from the inbox; the text starts a line
         self._pending, self._pending_seconds = "", 0.0  # clean, and not yet in a line
@@ -59,12 +60,16 @@ class Script:
         except UnicodeEncodeError:
             raise InvalidInput("the text is not valid Unicode") from None
         self._check_pauses(text)
-        text = text if self.written else text.removeprefix("\ufeff")
-        self.written += len(text)
+        # A byte order mark, or the second half of a line break that two fragments share.
+        surplus = "\ufeff" if not self.written else "\n" * (self._last_written == "\r")
+        self.written, self._last_written = self.written + len(text), text[-1:] or self._last_written
+        text = text.removeprefix(surplus).replace("\r\n", "\n").replace("\r", "\n")
         self._inbox.extend([text[start : start + WINDOW] for start in range(0, len(text), WINDOW)])
 
     def flush(self) -> None:
-        self._inbox.append(None)
+        if self._last_written:
+            self._inbox.append(None)
+            self._last_written = ""
 
     def end(self) -> None:
         self._ended = True
