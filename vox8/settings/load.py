@@ -29,22 +29,24 @@ class Adapter(Options):
 
 class LoadOptions(Options):
     device: str = Field(
-        "auto",
+        default="auto",
         pattern=r"^(auto|cpu|cuda(:\d+)?)$",
         description="`cpu`, `cuda` or `cuda:N`. `auto` takes the GPU with the most free memory, else the CPU.",
     )
-    optimize: bool = Field(True, description="Use Triton kernels and CUDA graphs. Off is plain eager PyTorch.")
+    optimize: bool = Field(default=True, description="Use Triton kernels and CUDA graphs. Off is plain eager PyTorch.")
     quantization: Literal["auto", "fp8", "none"] = Field(
-        "auto", description="`fp8` or `none` (BF16 on a GPU, float32 on a CPU). `auto` is FP8 on a GPU only."
+        default="auto", description="`fp8` or `none` (BF16 on a GPU, float32 on a CPU). `auto` is FP8 on a GPU only."
     )
-    slots: int = Field(8, ge=1, le=256, description="Segments that are spoken at once.")
-    context: int = Field(2048, ge=64, le=8192, description="Positions that one slot holds: clip, text and speech.")
-    max_queue: int = Field(256, ge=0, le=4096, description="Requests that may wait when every slot is busy.")
-    threads: int | None = Field(None, ge=1, le=1024, description="CPU threads. PyTorch chooses by default.")
-    voices_dir: Path | None = Field(None, description="The folder of saved voices.")
-    models_dir: Path | None = Field(None, description="The folder that relative clip paths start from.")
+    slots: int = Field(default=8, ge=1, le=256, description="Segments that are spoken at once.")
+    context: int = Field(
+        default=2048, ge=64, le=8192, description="Positions that one slot holds: clip, text and speech."
+    )
+    max_queue: int = Field(default=256, ge=0, le=4096, description="Requests that may wait when every slot is busy.")
+    threads: int | None = Field(default=None, ge=1, le=1024, description="CPU threads. PyTorch chooses by default.")
+    voices_dir: Path | None = Field(default=None, description="The folder of saved voices.")
+    models_dir: Path | None = Field(default=None, description="The folder that relative clip paths start from.")
     lora: tuple[Adapter, ...] = Field(
-        (), description="LoRA adapters to merge into the weights: `PATH` or `PATH:SCALE`."
+        default=(), description="LoRA adapters to merge into the weights: `PATH` or `PATH:SCALE`."
     )
 
     @field_validator("lora", mode="before")

@@ -26,9 +26,9 @@ _DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|)")
 _UNITS = {"ms": 0.001, "s": 1, "": 1, "m": 60}
 
 
-def serve(address: str, residence: Residence | None = None) -> NoReturn:
+def serve(address: str) -> NoReturn:
     loops = importlib.import_module("uvloop") if importlib.util.find_spec("uvloop") else asyncio
-    status = loops.new_event_loop().run_until_complete(_serve(address, residence or Residence()))
+    status = loops.new_event_loop().run_until_complete(_serve(address, Residence()))
     logging.shutdown()
     os._exit(status)  # A thread may be in a load or in a hung GPU call, and an orderly exit would wait for it.
 

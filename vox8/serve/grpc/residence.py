@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from vox8.engine import Engine
@@ -37,12 +37,11 @@ class _Tenant:
 class Residence:
     """For the event loop's thread alone."""
 
-    def __init__(self, load_engine: Callable[..., Engine] = Engine) -> None:
-        self._load_engine = load_engine
+    def __init__(self) -> None:
         self._current: _Tenant | None = None
         self._draining: dict[_Tenant, asyncio.Task[None]] = {}
         self._leaving: set[asyncio.Task[None]] = set()
-        self._changing = asyncio.Lock()
+        self._changing = asyncio.Lock()  # Memory must not be released while a load captures its graphs.
 
     @property
     def engine(self) -> Engine | None:
@@ -75,6 +74,11 @@ class Residence:
         if self._leaving:
             await asyncio.wait(self._leaving)
 
+    async def sweep(self) -> None:
+        """Releases what a failed load left."""
+        async with self._changing:
+            await asyncio.to_thread(release_memory)
+
     @contextlib.contextmanager
     def call(self, identity: str) -> Iterator[Engine]:
         tenant = self._current
@@ -92,10 +96,8 @@ class Residence:
                 tenant.idle.set()
 
     async def _build(self, order: LoadOrder) -> Engine:
-        if closing := self._leaving - set(self._draining.values()):
-            await asyncio.wait(closing)  # Their memory may be needed.
         started = time.perf_counter()
-        engine = await asyncio.to_thread(self._load_engine, order.model, **order.options)
+        engine = await asyncio.to_thread(Engine, order.model, **order.options)
         info = engine.info
         log.info("loaded %s on %s in %.1f s: %s", order.model, info.device, time.perf_counter() - started, info.path)
         return engine
@@ -111,8 +113,9 @@ class Residence:
         if tenant.calls:
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(tenant.idle.wait(), DRAIN_SECONDS)
-        del self._draining[tenant]
-        await asyncio.to_thread(tenant.engine.close)
-        del tenant.engine
-        await asyncio.to_thread(release_memory)
+        async with self._changing:
+            del self._draining[tenant]
+            await asyncio.to_thread(tenant.engine.close)
+            del tenant.engine
+            await asyncio.to_thread(release_memory)
         log.info("unloaded %s", tenant.order.model)

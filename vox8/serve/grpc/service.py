@@ -18,7 +18,6 @@ from grpc.aio import ServicerContext
 from vox8.audio.pcm import pcm16
 from vox8.engine import Engine
 from vox8.errors import Cancelled, DeviceLost, InvalidInput, Overloaded, Vox8Error
-from vox8.models import release_memory
 from vox8.request import Request
 from vox8.serve.grpc import wire
 from vox8.serve.grpc.destination import Contested, Destinations
@@ -120,7 +119,7 @@ class Backend:
         except Exception as error:
             reason = str(error) if isinstance(error, Vox8Error) else f"{type(error).__name__}: {error}"
             log.error("the load failed: %s", reason, exc_info=not isinstance(error, Vox8Error))
-        await asyncio.to_thread(release_memory)  # Only now is the traceback gone, and the tensors that it held.
+        await self._residence.sweep()  # Only now is the traceback gone, and the tensors that it held.
         return wire.Result(success=False, message=reason.encode(errors="replace").decode())
 
     async def _submit(self, engine: Engine, request: Request) -> Speech:

@@ -20,10 +20,10 @@ _COMPANION_FOLDER = ".artifacts/"  # The host adds an entry that points here for
 class HostOptions(Options):
     """Names that the stock backend or the host itself put among a model's options."""
 
-    prompt_text: str = Field("", description="The stock name for `ref_text`.")
-    denoise: bool = Field(False, description="Only `false`: there is no denoiser.")
-    streaming: bool = Field(False, description="Whole and streamed audio are the same here.")
-    voice_cloning: bool = Field(True, description="Read by the host.")
+    prompt_text: str = Field(default="", description="The stock name for `ref_text`.")
+    denoise: bool = Field(default=False, description="Only `false`: there is no denoiser.")
+    streaming: bool = Field(default=False, description="Whole and streamed audio are the same here.")
+    voice_cloning: bool = Field(default=True, description="Read by the host.")
 
 
 class LoadOrder(NamedTuple):
@@ -110,11 +110,10 @@ def _models_folder(message: Any) -> Path | None:
 
 
 def _shared_keys(message: Any, root: Path | None) -> dict[str, object]:
-    adapters = list(zip_longest(message.LoraAdapters, message.LoraScales, fillvalue=None))
-    if message.LoraAdapter:
-        adapters.insert(0, (message.LoraAdapter, message.LoraScale or None))
-    if not all(path for path, _ in adapters):
+    if len(message.LoraScales) > len(message.LoraAdapters):
         raise InvalidInput("lora_scales has more entries than lora_adapters")
+    adapters = [(message.LoraAdapter, message.LoraScale or 1)] if message.LoraAdapter else []
+    adapters += zip_longest(message.LoraAdapters, message.LoraScales, fillvalue=1)
     values = {
         "models_dir": root,
         "voices_dir": "voices" if message.ModelPath else None,  # A container keeps its models, but not its home.
@@ -124,8 +123,7 @@ def _shared_keys(message: Any, root: Path | None) -> dict[str, object]:
         "optimize": False if message.EnforceEager else None,
         "context": message.MaxModelLen or None,
         "voice": message.AudioPath or None,
-        "lora": [{"path": Path(root or "", path), "scale": 1 if scale is None else scale} for path, scale in adapters]
-        or None,
+        "lora": [{"path": Path(root or "", path), "scale": scale} for path, scale in adapters] or None,
     }
     return {name: value for name, value in values.items() if value is not None}
 
