@@ -6,6 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from tests.backend.process import REAL, Backend
 from tests.compare import relative_error
 from tests.fp8.models import Q_PROJ, copy_of, editing, forced_patches, linear_of, runner_of, write_adapter
 from vox8.errors import LoadError
@@ -17,6 +18,7 @@ from vox8.runner import Take
 from vox8.settings import LoadOptions
 
 O_PROJ = "base_lm.layers.0.self_attn.o_proj"
+PARAMS = {"seed": "1", "max_steps": "2"}
 
 
 def halves(module, seed, size=0.1):
@@ -137,3 +139,17 @@ def test_a_config_saved_on_windows_reads_the_same(tiny, tmp_path):
     (adapter / "lora_config.json").write_bytes('{\r\n"r": 4,\r\n"alpha": 12.0\r\n}'.encode("utf-8-sig"))
     change = linear_of(runner_of(tiny, lora=adapter), O_PROJ).weight - linear_of(runner_of(tiny), O_PROJ).weight
     assert relative_error(change, 3 * product(load_file(adapter / "lora_weights.safetensors"))) < 1e-5
+
+
+def test_localais_fields_reach_the_weights(tiny, tmp_path):
+    first, second = (write_adapter(tmp_path / str(seed), halves(O_PROJ, seed, 0.3)) for seed in (1, 2))
+
+    def speak(backend, **fields):
+        return backend.load(str(tiny), "device:cpu", **fields).stream("Hi.", voice="random", params=PARAMS)[0]
+
+    with Backend(REAL, tmp_path) as backend:
+        plain = speak(backend)
+        single = speak(backend, LoraAdapter=str(first), LoraScale=0.5)
+        listed = speak(backend, LoraAdapters=[str(second), str(first)], LoraScales=[0, 0.5])
+    assert np.array_equal(single, listed)
+    assert not np.array_equal(single, plain)
