@@ -14,6 +14,7 @@ from grpc import StatusCode
 
 from tests.backend.fake import hummed
 from tests.backend.process import FAKE, ROOT, read_wav, until
+from vox8.cli import build_parser
 from vox8.serve.grpc import wire
 from vox8.serve.grpc.process import parent_watch_interval
 
@@ -194,3 +195,7 @@ def test_logs_carry_no_text(fake):
     failure(fake.stream, "Confidential words exhaust it.")
     assert "failed" in fake.log
     assert "onfidential" not in fake.log
+
+
+def test_the_default_address_is_loopback():
+    assert build_parser(["backend"]).parse_args(["backend"]).addr.startswith("127.0.0.1:")
