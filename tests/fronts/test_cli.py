@@ -169,6 +169,13 @@ def test_a_pipe_that_breaks_at_either_end_leaves_no_traceback(server, hummer, en
     assert outcome == ((b"", 141) if ending == "player quits" else (b"vox8: the hummer broke\n", 1))
 
 
+@pytest.mark.parametrize("name", ["wav", "mp3"])
+def test_a_full_disk_gets_one_line(server, name):
+    command = [*VOX8, "say", "word " * 20, "--url", server.url, "--format", name, "-o", "/dev/full"]
+    (line,) = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
+    assert "No space left" in line
+
+
 def test_long_work_shows_a_bar_on_a_terminal(server, hummer, tmp_path):
     hummer.hold_after(8)
     screen, terminal = pty.openpty()

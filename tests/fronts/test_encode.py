@@ -1,9 +1,11 @@
+import gc
 import io
 import os
 import subprocess
 import sys
 import threading
 import wave
+import weakref
 
 import numpy as np
 import pytest
@@ -73,6 +75,18 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, name):
     with pytest.raises(SynthesisError):
         format_of(path).save(path, chunks(), RATE)
     assert [(each.name, each.read_bytes()) for each in tmp_path.iterdir()] == [(name, b"old")]
+
+
+def test_an_abandoned_encoder_is_freed_without_the_collector():
+    file = io.BytesIO()
+    FORMATS["mp3"].encoder(file, RATE).write(HUM)
+    gc.disable()
+    try:
+        held = weakref.ref(file)
+        del file
+        assert held() is None
+    finally:
+        gc.enable()
 
 
 def test_a_named_pipe_is_written_in_place(tmp_path):

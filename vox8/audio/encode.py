@@ -2,11 +2,12 @@
 
 import secrets
 import struct
+import weakref
 from collections.abc import Iterable
 from contextlib import closing
 from io import BytesIO
 from pathlib import Path
-from typing import IO, Any, NamedTuple, Protocol
+from typing import IO, Any, NamedTuple, Protocol, cast
 
 from vox8.audio.pcm import pcm16
 from vox8.errors import InvalidInput
@@ -100,8 +101,8 @@ class StreamEncoder:
     """Hands back the bytes that each chunk adds. They may be none, as codecs work in frames."""
 
     def __init__(self, audio_format: Format, sample_rate: int) -> None:
-        self._pipe: Any = _Pipe()
-        self._encoder = audio_format.encoder(self._pipe, sample_rate)
+        self._pipe = _Pipe()
+        self._encoder = audio_format.encoder(cast(IO[bytes], self._pipe), sample_rate)
 
     def feed(self, samples: Samples) -> bytes:
         self._encoder.write(samples)
@@ -164,7 +165,11 @@ class _Compressed:
 
         # Left alone, FFmpeg holds back a buffer of bytes, and Ogg a second of audio.
         live = {"flush_packets": "1"} | ({"page_duration": "20000"} if audio_format.container == "ogg" else {})
-        self._container = av.open(sink, "w", format=audio_format.container, container_options={} if sink.seekable() else live)
+        self._container = av.open(
+            sink, "w", format=audio_format.container, container_options={} if sink.seekable() else live
+        )
+        # An open container is in a reference cycle, so a cancelled stream's codec would wait for the collector.
+        self._close_if_abandoned = weakref.finalize(self, self._container.close)
         self._stream: Any = self._container.add_stream(
             audio_format.codec, rate=sample_rate, layout="mono", bit_rate=audio_format.bit_rate
         )
@@ -178,5 +183,6 @@ class _Compressed:
             self._container.mux(self._stream.encode(frame))
 
     def close(self) -> None:
+        self._close_if_abandoned.detach()
         self._container.mux(self._stream.encode(None))
         self._container.close()

@@ -15,6 +15,7 @@ _PACKAGES = ("vox8", "triton", "torchao", "transformers")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [-m MODEL] [options]"
     add_model_flag(parser)
     parser.add_argument("--listener", metavar="MODEL", help="A Whisper folder or hub id. Default: openai/whisper-base.")
     add_option_flags(parser, LoadOptions, SpeechOptions, without=("seed",))

@@ -4,7 +4,7 @@ import base64
 import http.client
 import json
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -55,7 +55,7 @@ class RemoteSpeech:
             raise Vox8Error(f"{url} does not answer as `vox8 serve` does (status {self._response.status})") from None
 
     def __iter__(self) -> Iterator[Samples]:
-        for line in self._response:
+        for line in self._lines():
             if line.startswith(b"data:") and line.endswith(b"\n"):
                 event = json.loads(line.removeprefix(b"data:"))
                 if event["type"] == "error":
@@ -66,6 +66,10 @@ class RemoteSpeech:
                 self.progress = event["progress"]
                 yield np.frombuffer(base64.b64decode(event["audio"]), np.float32)
         raise SynthesisError("the server closed the connection before the end of the audio")
+
+    def _lines(self) -> Iterator[bytes]:
+        with suppress(OSError, http.client.HTTPException):  # A torn stream just lacks its last event.
+            yield from self._response
 
     def close(self) -> None:
         self._response.close()

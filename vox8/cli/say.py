@@ -29,6 +29,7 @@ _STANDARD_STREAM = Path("-")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [TEXT | -f FILE] [-o FILE] [options]"
     source = parser.add_mutually_exclusive_group()
     source.add_argument("text", nargs="?", help="What to say. Standard input by default.")
     source.add_argument("-f", "--file", type=Path, help="A UTF-8 text file to read out.")

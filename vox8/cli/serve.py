@@ -16,6 +16,7 @@ from vox8.settings import LoadOptions, SpeechOptions, split_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [-m MODEL] [options]"
     add_model_flag(parser)
     add_option_flags(parser, ServerOptions, LoadOptions, SpeechOptions)
 

@@ -45,11 +45,12 @@ class Server(uvicorn.Server):
         super().__init__(config)
 
     def run_until_stopped(self) -> None:
-        self.run([self._socket])
-        lost = self.resident.lost
-        if self.resident.engine and not lost:
-            self.resident.engine.close()
-        if lost:
+        try:
+            self.run([self._socket])
+        finally:
+            if self.resident.engine and not self.resident.lost:
+                self.resident.engine.close()
+        if self.resident.lost:
             raise DeviceLost("exiting, because the GPU needs a new process")
 
     async def main_loop(self) -> None:

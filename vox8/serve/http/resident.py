@@ -21,6 +21,7 @@ class Resident:
         self.engine: Engine | None = engine
         self.info, self.voices = engine.info, engine.voices
         self._users = 0
+        self._holds_memory = True  # also after a load that failed half way
         self._last_use = time.monotonic()
         self._changing = asyncio.Lock()
 
@@ -41,10 +42,11 @@ class Resident:
     async def unload_if_idle(self) -> None:
         if self._idle_seconds is None or self._users or time.monotonic() - self._last_use < self._idle_seconds:
             return
-        if self.engine and not self._changing.locked():
+        if self._holds_memory and not self._changing.locked():
             async with self._changing:
-                engine, self.engine = self.engine, None
-                await asyncio.to_thread(engine.close)
+                engine, self.engine, self._holds_memory = self.engine, None, False
+                if engine:
+                    await asyncio.to_thread(engine.close)
                 del engine
                 await asyncio.to_thread(release_memory)
             log.info("unloaded the model after %g s of silence", self._idle_seconds)
@@ -52,7 +54,7 @@ class Resident:
     async def _reload(self) -> Engine:
         async with self._changing:
             if self.engine is None:
-                started = time.monotonic()
+                started, self._holds_memory = time.monotonic(), True
                 self.engine = await asyncio.to_thread(self._load)
                 self.info, self._last_use = self.engine.info, time.monotonic()
                 log.info("loaded the model again in %.1f s", self._last_use - started)
