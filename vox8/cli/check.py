@@ -51,7 +51,7 @@ def _with_version(package: str) -> str:
     try:
         return f"{package} {version(package)}"
     except PackageNotFoundError:
-        return f"{package} (not installed)"
+        return "vox8 from a source folder" if package == "vox8" else f"no {package}"
 
 
 def _show(label: str, value: str) -> None:

@@ -49,7 +49,7 @@ async function speak() {
       player.advance();
       const seconds = mine.length / RATE;
       $("length").textContent = `${seconds.toFixed(1)} s`;
-      $("pace").textContent = `${((1000 * seconds) / (performance.now() - started)).toFixed(1)}× real time`;
+      $("pace").textContent = `${((1000 * seconds) / (performance.now() - started)).toFixed(1)}×`;
     }
   } finally {
     mine.growing = false;
