@@ -117,7 +117,7 @@ def _open_pickle(path: Path) -> _Opened:
         raise LoadError(f"{path} holds Python objects besides tensors, and loading them could run code") from None
     except (RuntimeError, OSError, EOFError) as error:
         raise LoadError(f"cannot read {path}: {error}") from None
-    tensors = stored.get("state_dict", stored) if isinstance(stored, dict) else None
+    tensors = stored.get("state_dict", stored.get("model", stored)) if isinstance(stored, dict) else None
     if not isinstance(tensors, dict) or not all(
         isinstance(name, str) and isinstance(value, Tensor) for name, value in tensors.items()
     ):
