@@ -33,7 +33,6 @@ class Timing(NamedTuple):
 class Backend:
     stub: SimpleNamespace
     ready: float  # seconds from the start of the process to a loaded model
-    status: str
 
     async def stream(self, text: str = TEXT, delay: float = 0.0, **params: object) -> Timing:
         request = _request(text, params)
@@ -75,7 +74,9 @@ def _request(text: str, params: Mapping[str, object]) -> "wire.TTSRequest":
 def listening(*arguments: str, **environment: str) -> Iterator[str]:
     """Runs a `vox8` command that serves, and gives the address that it announces."""
     with tempfile.NamedTemporaryFile() as log:
-        process = subprocess.Popen([sys.executable, "-m", "vox8", *arguments], stderr=log, env=os.environ | environment)
+        process = subprocess.Popen(
+            [sys.executable, "-m", "vox8", *arguments], stdout=log, stderr=log, env=os.environ | environment
+        )
         try:
             while not (address := re.search(r"127\.0\.0\.1:\d+", Path(log.name).read_text())):
                 if process.poll() is not None:
@@ -96,4 +97,8 @@ async def backend(model: Path, *options: str, **environment: str) -> AsyncIterat
             result = await stub.LoadModel(wire.ModelOptions(Model=str(model), Options=options))
             if not result.success:
                 raise RuntimeError(result.message)
-            yield Backend(stub, perf_counter() - start, result.message)
+            ready = perf_counter() - start
+            for key in (await stub.Status(wire.HealthMessage())).memory.breakdown:
+                if key.startswith("fallback"):
+                    raise RuntimeError(key)
+            yield Backend(stub, ready)

@@ -3,6 +3,8 @@
 Prints the most shared memory that one of them needs. It replaces Triton's driver, so it gets a process of its own.
 """
 
+import multiprocessing
+import os
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -38,9 +40,14 @@ def kernels_of(folder, card, slots, fp8):
     return list_kernels(Steps(model, slots, 64, 10), ops)
 
 
+def shared_memory(index):
+    return variants[index].compile().metadata.shared
+
+
 if __name__ == "__main__":
     folder, capability, slots = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
     pretend_to_have(capability)
     card = Card.named(capability, 132 if capability == 90 else 48)
-    variants = {variant for fp8 in (True, False) for variant in kernels_of(folder, card, slots, fp8)}
-    print(len(variants), max(variant.compile().metadata.shared for variant in variants))
+    variants = list({variant for fp8 in (True, False) for variant in kernels_of(folder, card, slots, fp8)})
+    with multiprocessing.get_context("fork").Pool(min(8, len(os.sched_getaffinity(0)))) as pool:
+        print(len(variants), max(pool.imap_unordered(shared_memory, range(len(variants)))))

@@ -14,8 +14,8 @@ def make_heads(rope):
     ("parts", "sequences", "length", "kept"),
     [(1, 2, 11, slice(0, 11)), (2, 3, 11, slice(7, 11)), (1, 17, 5, slice(0, 1))],
 )
-def test_local_attention(fused, plain, parts, sequences, length, kept):
-    qkv, heads = torch.randn(parts, sequences * length, 12 * 32), make_heads(rope=True)
+def test_local_attention(fused, plain, dtype, parts, sequences, length, kept):
+    qkv, heads = torch.randn(parts, sequences * length, 12 * 32).to(dtype), make_heads(rope=True)
     got, wanted = (ops.local_attention(qkv, heads, length, kept) for ops in (fused, plain))
     assert relative_error(got, wanted) < 0.01
 
@@ -31,7 +31,7 @@ def test_cached_attention(fused, plain, dtype, rope, starts, positions, independ
     for start, position in dict(reversed(list(zip(starts, positions, strict=True)))).items():
         cache[start : start + position].normal_()
     rows, reference = CacheRows(torch.tensor(starts), torch.tensor(positions), independent), cache.float()
-    qkv, heads = torch.randn(2, len(starts), 12 * 32), make_heads(rope)
+    qkv, heads = torch.randn(2, len(starts), 12 * 32).to(dtype), make_heads(rope)
     got = fused.cached_attention(qkv, heads, cache, rows)
     assert relative_error(got, plain.cached_attention(qkv, heads, reference, rows)) < 0.015
     assert torch.equal(cache.isnan(), reference.isnan())

@@ -7,11 +7,11 @@ from tests.compare import relative_error
 from vox8.ops.operands import Convolution, Linear
 
 
-def test_flow_rows(fused, plain):
+def test_flow_rows(fused, plain, dtype):
     context, times, latents = torch.randn(5, 6, 96), torch.randn(7, 96), torch.randn(3, 4, 64)
     arguments = context, torch.tensor([4, 0, 2]), times, torch.tensor([6, 6, 1]), latents
-    project = Linear(torch.randn(96, 64), torch.randn(96))
-    assert relative_error(fused.flow_rows(*arguments, project), plain.flow_rows(*arguments, project)) < 1e-5
+    project = Linear(torch.randn(96, 64).to(dtype) / 8, torch.randn(96))
+    assert relative_error(fused.flow_rows(*arguments, project), plain.flow_rows(*arguments, project)) < 0.005
 
 
 def test_guided_step(fused, plain):

@@ -3,7 +3,11 @@
 import bisect
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+
+from vox8.nn.device import download
 
 
 class Sized:
@@ -26,7 +30,7 @@ class Sized:
     @staticmethod
     def capture(functions: Sequence["Sized"]) -> None:
         """All graphs share one pool, so none may leave a result in memory that it allocated."""
-        pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+        pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(priority=-1)
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
             for sized in functions:
@@ -41,14 +45,35 @@ class Sized:
                     sized._graphs[size] = graph
 
 
-def side_by_side(main: Callable[[], None], side: Callable[[], None], stream: torch.cuda.Stream | None) -> None:
-    """Runs two independent functions: as two branches of a graph if given a second stream, else in turn."""
-    if stream is None:
+class Branch:
+    """Work that is independent of the rest of a step. Outside a graph it simply runs first."""
+
+    def run(self, side: Callable[[], None], main: Callable[[], None]) -> None:
         side()
         main()
-        return
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        side()
-    main()
-    torch.cuda.current_stream().wait_stream(stream)
+
+    def download(self, result: torch.Tensor) -> Callable[[], NDArray[np.float32]]:
+        """What `side` wrote in the latest step."""
+        return download(result)
+
+
+class GraphBranch(Branch):
+    """Runs beside the rest, and its result can be read before the graph ends."""
+
+    def __init__(self) -> None:
+        self._stream, self._done = torch.cuda.Stream(), torch.cuda.Event(external=True)
+
+    def run(self, side: Callable[[], None], main: Callable[[], None]) -> None:
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            side()
+            self._done.record()
+        main()
+        torch.cuda.current_stream().wait_stream(self._stream)
+
+    def download(self, result: torch.Tensor) -> Callable[[], NDArray[np.float32]]:
+        self._stream.wait_event(self._done)
+        with torch.cuda.stream(self._stream):
+            read = download(result)
+        torch.cuda.current_stream().wait_stream(self._stream)  # The next step must not write under the copy.
+        return read

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from vox8.ops.operands import CacheRows, Heads, Linear, Norm
+from vox8.ops.operands import CacheRows, Heads, Linear, Norm, Residual
 from vox8.ops.plain import Ops
 
 
@@ -20,7 +20,7 @@ class Layer(NamedTuple):
     down: Linear
 
 
-# (layer's index, residual [rows, width], QKV stream) -> (residual [groups, rows, width] to go on with, attended rows)
+# (layer's index, residual [rows, width], QKV parts) -> (residual [groups, rows, width] to go on with, attended rows)
 Attend = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
@@ -54,10 +54,10 @@ class Transformer:
         return self._run(ops, x, attend)
 
     def _run(self, ops: Ops, x: Tensor, attend: Attend) -> Tensor:
-        stream = x[None]
+        residual = Residual(x[None])
         for index, layer in enumerate(self.layers):
-            residual, attended = attend(index, *ops.norm_linear(stream, layer.attention_norm, layer.qkv))
-            stream = ops.add_linear(residual, attended, layer.out)
-            residual, gated = ops.norm_swiglu(stream, layer.mlp_norm, layer.gate_up)
-            stream = ops.add_linear(residual[None], gated, layer.down)
-        return ops.norm(stream, self.norm)
+            base, attended = attend(index, *ops.norm_linear(residual, layer.attention_norm, layer.qkv))
+            residual = Residual(base, ops.linear_parts(attended, layer.out))
+            total, gated = ops.norm_swiglu(residual, layer.mlp_norm, layer.gate_up)
+            residual = Residual(total[None], ops.linear_parts(gated, layer.down))
+        return ops.norm(residual, self.norm)

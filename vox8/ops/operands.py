@@ -25,6 +25,13 @@ class Norm(NamedTuple):
     eps: float
 
 
+class Residual(NamedTuple):
+    """A transformer's residual stream, with the last product not yet added: the next norm does that."""
+
+    base: Tensor  # [groups, rows, width] in float32, since the published model reaches 8,576 there; perhaps a view
+    update: Tensor | None = None  # parts [parts, groups x rows, width]
+
+
 class Heads(NamedTuple):
     """A row of a fused QKV product holds `queries` heads, then `keys` heads, then as many value heads."""
 
@@ -35,7 +42,10 @@ class Heads(NamedTuple):
 
 
 class CacheRows(NamedTuple):
-    """Where each row lives in a cache of shape [cells, 2, keys, dim]: at cell `starts + positions`."""
+    """Where each row lives in a cache of shape [cells, 2, keys, dim]: at cell `starts + positions`.
+
+    A kernel reads these early, so they must come from an upload or an earlier graph, never from a kernel before it.
+    """
 
     starts: Tensor  # [rows]
     positions: Tensor  # [rows]

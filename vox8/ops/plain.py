@@ -1,7 +1,7 @@
 """Every op in plain PyTorch: the specification, the CPU path and the fallback.
 
-A *stream* is a tensor [parts, rows, width] that stands for its sum over parts. It lets a kernel split a product along
-its input and leave the adding to the next op. The residual stream is float32: the published model reaches 8,576 there.
+*Parts* are a tensor [parts, rows, width] that stands for its sum over the first axis. They let a kernel split a product
+along its input and leave the adding to the next op.
 """
 
 from itertools import groupby
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vox8.ops.operands import FP8, FP8_MAX, CacheRows, Convolution, Heads, Linear, Norm
+from vox8.ops.operands import FP8, FP8_MAX, CacheRows, Convolution, Heads, Linear, Norm, Residual
 
 
 class Ops:
@@ -29,25 +29,27 @@ class Ops:
             y = y * linear.scale
         return (y if linear.bias is None else y + linear.bias).to(x.dtype)
 
-    def norm(self, stream: Tensor, norm: Norm) -> Tensor:
-        """RMS norm of a stream, in float32."""
-        return F.rms_norm(_total(stream), norm.weight.shape, norm.weight, norm.eps)
+    def linear_parts(self, x: Tensor, linear: Linear) -> Tensor:
+        """[rows, in] -> parts."""
+        return self.linear(x, linear)[None]
 
-    def norm_linear(self, stream: Tensor, norm: Norm, linear: Linear) -> tuple[Tensor, Tensor]:
-        """The stream's total, and the product of its norm as a stream."""
-        return _total(stream), self.linear(self.norm(stream, norm), linear)[None]
+    def norm(self, residual: Residual, norm: Norm) -> Tensor:
+        """RMS norm: [rows, width] in float32."""
+        return _normed(_added(residual), norm)
 
-    def norm_swiglu(self, stream: Tensor, norm: Norm, gate_up: Linear) -> tuple[Tensor, Tensor]:
-        """The stream's total, and [rows, out / 2] gated activations of its norm."""
-        gate, up = self.linear(self.norm(stream, norm), gate_up).chunk(2, -1)
-        return _total(stream), (F.silu(gate) * up).to(self.dtype)
+    def norm_linear(self, residual: Residual, norm: Norm, linear: Linear) -> tuple[Tensor, Tensor]:
+        """The residual added up, and the product of its norm as parts."""
+        total = _added(residual)
+        return total, self.linear_parts(_normed(total, norm), linear)
 
-    def add_linear(self, residual: Tensor, x: Tensor, linear: Linear) -> Tensor:
-        """[groups, rows, out] (a view, perhaps) plus the product of [groups x rows, in], as a stream."""
-        return (residual.flatten(0, 1) + self.linear(x, linear))[None]
+    def norm_swiglu(self, residual: Residual, norm: Norm, gate_up: Linear) -> tuple[Tensor, Tensor]:
+        """The residual added up, and [rows, out / 2] gated activations of its norm."""
+        total = _added(residual)
+        gate, up = self.linear(_normed(total, norm), gate_up).chunk(2, -1)
+        return total, (F.silu(gate) * up).to(self.dtype)
 
     def local_attention(self, qkv: Tensor, heads: Heads, length: int, kept: slice) -> Tensor:
-        """Unmasked attention within each run of `length` rows of a stream, for the `kept` rows of each run."""
+        """Unmasked attention within each run of `length` rows of QKV parts, for the `kept` rows of each run."""
         positions = torch.arange(qkv.shape[1], device=qkv.device) % length
         q, k, v = (x.unflatten(0, (-1, length)).transpose(1, 2) for x in self._split_heads(qkv, heads, positions))
         attended = F.scaled_dot_product_attention(q[:, :, kept], k, v, enable_gqa=True)
@@ -127,8 +129,17 @@ class Ops:
         return q, k, v.to(self.dtype)
 
 
-def _total(stream: Tensor) -> Tensor:
-    return stream[0] if len(stream) == 1 else stream.sum(0)
+def _total(parts: Tensor) -> Tensor:
+    return parts[0] if len(parts) == 1 else parts.sum(0, dtype=torch.float32)
+
+
+def _added(residual: Residual) -> Tensor:
+    base = residual.base.flatten(0, 1)
+    return base if residual.update is None else base + _total(residual.update)
+
+
+def _normed(x: Tensor, norm: Norm) -> Tensor:
+    return F.rms_norm(x, norm.weight.shape, norm.weight, norm.eps)
 
 
 def _snake(x: Tensor, alpha: Tensor | None) -> Tensor:

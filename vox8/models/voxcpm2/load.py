@@ -95,7 +95,9 @@ def _tune(model: Model, prompts: PromptBuilder, layout: tuple[int, int, int]) ->
 
 
 def _describe_weights(model: Model) -> str:
-    linear = model.weights.dit.layers[0].qkv
-    if linear.scale is None:
-        return "BF16 weights" if linear.weight.dtype == torch.bfloat16 else "float32 weights"
-    return "FP8 weights" if linear.input_scale is None else "FP8 weights with static input scales"
+    linears = list(model.weights.quantizable())
+    if any(linear.input_scale is not None for linear in linears):
+        return "FP8 weights with static input scales"
+    if any(linear.scale is not None for linear in linears):
+        return "FP8 weights"
+    return "BF16 weights" if model.ops.dtype == torch.bfloat16 else "float32 weights"

@@ -28,7 +28,7 @@ def build_schedule(ops: Ops, weights: Weights, config: Config) -> Schedule:
     entries: list[tuple[Tensor, Tensor]] = []
     runs = {}
     for steps in range(2, MAX_SOLVER_STEPS + 1):
-        moves = _moves(steps, ops.dtype)
+        moves = solver_moves(steps, ops.dtype)
         runs[steps] = range(len(entries), len(entries) + len(moves))
         entries += [*moves, (moves[-1][0], torch.zeros((), dtype=ops.dtype))]
     device, half = weights.dit_in.weight.device, config.dit_config.hidden_dim // 2
@@ -44,7 +44,7 @@ def build_schedule(ops: Ops, weights: Weights, config: Config) -> Schedule:
     return Schedule(embedded, sizes.to(device, torch.float32), runs)
 
 
-def _moves(steps: int, dtype: torch.dtype) -> list[tuple[Tensor, Tensor]]:
+def solver_moves(steps: int, dtype: torch.dtype) -> list[tuple[Tensor, Tensor]]:
     """(time, size) of each step that moves. The first 4% of the steps, and at least one, have no velocity."""
     even = torch.linspace(1, 0, steps + 1, dtype=dtype)
     bounds = even + (torch.cos(torch.pi / 2 * even) - 1 + even)

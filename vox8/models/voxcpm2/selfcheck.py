@@ -79,14 +79,13 @@ def _check_patches(tuned: Steps, plain: Steps, prompt: Prompt, solver_steps: int
         _compare(f"the vocoder at {size} streams", tuned.results(size)[:, :-1], plain.results(1)[:, :-1])
         _compare(f"the LMs at {size} streams", tuned.state.flow_context[:size], plain.state.flow_context[:1])
 
-        # The one graph runs the same kernels as its pieces, so any difference is a race.
-        outcomes = []
-        for pieces in ([tuned.patch], [*[tuned.refine] * len(tuned.model.schedule.runs[solver_steps]), tuned.finish]):
-            rewind(size)
-            for piece in pieces:
-                piece(size)
-            outcomes.append(torch.cat([tuned.results(size)[:, :-1], tuned.state.flow_context[:size].flatten(1)], 1))
-        if not torch.equal(*outcomes):
+        # A step as it is served runs the same kernels as its pieces, so any difference is a race.
+        rewind(size)
+        served = torch.from_numpy(tuned.make_patches(rows[:size])()[:, :-1]), tuned.state.flow_context[:size].clone()
+        rewind(size)
+        for piece in [*[tuned.refine] * len(tuned.model.schedule.runs[solver_steps]), tuned.finish]:
+            piece(size)
+        if not all(map(torch.equal, served, (tuned.results(size)[:, :-1].cpu(), tuned.state.flow_context[:size]))):
             raise Disagreement(f"a patch at {size} streams does not repeat")
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from vox8.models.voxcpm2.model import Model
 from vox8.models.voxcpm2.prompt import AUDIO, WARM_UP_PATCHES, Prompt
 from vox8.nn.device import download, upload
-from vox8.nn.graphs import Sized, side_by_side
+from vox8.nn.graphs import Branch, Sized
 from vox8.ops.operands import CacheRows
 
 _BATCH_SIZES = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
@@ -38,7 +38,7 @@ class Steps:
         config, device = model.config, model.device
         self.model, self.slots, self.context = model, slots, context
         self.state = model.new_state(slots, context)
-        self.branch: torch.cuda.Stream | None = None  # lets the vocoder run beside the LMs
+        self.branch = Branch()  # the vocoder's, beside the LMs
         self._usual_moves = len(model.schedule.runs[usual_solver_steps])
         batch_sizes = [*(size for size in _BATCH_SIZES if size < slots), slots]
         prefill_sizes = [size for size in _PREFILL_SIZES if size <= max(256, 16 * slots)]
@@ -106,7 +106,7 @@ class Steps:
             for _ in range(moves):
                 self.refine(size)
             self.finish(size)
-        return download(self.results(len(rows)))
+        return self.branch.download(self.results(len(rows)))
 
     def load_rows(self, rows: Sequence[PatchRow]) -> int:
         """Sets the inputs of `patch`, `refine` and `finish`, and returns the size to run them at."""
@@ -163,7 +163,7 @@ class Steps:
         def vocode() -> None:
             self._results[:size, :-1] = model.vocode(state, latents, slots)
 
-        side_by_side(advance, vocode, self.branch)
+        self.branch.run(vocode, advance)
 
     def _embed(self, size: int) -> None:
         rows = self._audio_rows[:size]

@@ -2,11 +2,9 @@
 
 from dataclasses import replace
 
-import torch
-
 from vox8.models.voxcpm2.model import Model
 from vox8.models.voxcpm2.steps import Steps
-from vox8.nn.graphs import Sized
+from vox8.nn.graphs import GraphBranch, Sized
 from vox8.ops.triton.fused import FusedOps
 from vox8.ops.triton.launch import Card, Variant, compile_all
 
@@ -24,6 +22,6 @@ def tuned_steps(model: Model, card: Card, slots: int, context: int, usual_solver
     ops = FusedOps(model.ops.dtype, card)
     steps = Steps(replace(model, ops=ops), slots, context, usual_solver_steps)
     compile_all(list_kernels(steps, ops), model.device)
-    steps.branch = torch.cuda.Stream()
+    steps.branch = GraphBranch()
     Sized.capture(steps.all)
     return steps

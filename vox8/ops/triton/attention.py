@@ -1,6 +1,5 @@
-"""Grouped-query attention straight from a QKV stream, with RoPE: within short sequences, or against a cache."""
+"""Grouped-query attention straight from QKV parts, with RoPE: within short sequences, or against a cache."""
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -71,13 +70,34 @@ def _local(
     scores = tl.dot(tl.reshape(settled(q_low), [HEADS * SPAN, HALF]), tl.trans(settled(k_low)))
     scores = tl.dot(tl.reshape(settled(q_high), [HEADS * SPAN, HALF]), tl.trans(settled(k_high)), scores)
     scores = tl.where(tl.arange(0, SPAN)[None, :] < length, scores * DIM**-0.5, -float("inf"))
-    weights = tl.exp(scores - tl.max(scores, 1)[:, None])
-    attended = tl.dot((weights / tl.sum(weights, 1)[:, None]).to(DTYPE), settled(v))
+    shares = tl.exp(scores - tl.max(scores, 1)[:, None])
+    attended = tl.dot((shares / tl.sum(shares, 1)[:, None]).to(DTYPE), settled(v))
     r = tl.arange(0, HEADS * SPAN)[:, None]
     row = r % SPAN - first
-    tl.store(
-        out + ((sequence * kept + row) * QUERIES + head + r // SPAN) * DIM + whole, attended, (row >= 0) & (row < kept)
-    )
+    at = ((sequence * kept + row) * QUERIES + head + r // SPAN) * DIM + whole
+    tl.store(out + at, attended, (row >= 0) & (row < kept))
+
+
+@triton.jit
+def _read_cells(
+    sequence: tl.tensor, t: tl.tensor, position: tl.tensor, KEYS: tl.constexpr, DIM: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """Both halves of the keys, and the values, at those of `t` that come before `position`."""
+    cells, earlier, half = sequence + t[:, None] * (2 * KEYS * DIM), t[:, None] < position, tl.arange(0, DIM // 2)
+    low, high = tl.load(cells + half[None, :], earlier, 0.0), tl.load(cells + DIM // 2 + half[None, :], earlier, 0.0)
+    return low, high, tl.load(cells + KEYS * DIM + tl.arange(0, DIM)[None, :], earlier, 0.0)
+
+
+@triton.jit
+def _absorb(query: tl.tuple, cells: tl.tuple, earlier: tl.tensor, so_far: tl.tuple, SCALE: tl.constexpr) -> tl.tuple:
+    """One tile of an online softmax, whose state is the top score, the mass under it, and the weighted values."""
+    top, mass, attended = so_far
+    scores = tl.dot(query[1], tl.trans(cells[1]), tl.dot(query[0], tl.trans(cells[0])))
+    scores = tl.where(earlier[None, :], scores * SCALE, -float("inf"))
+    new_top = tl.maximum(top, tl.max(scores, 1))
+    shares, fade = tl.exp(scores - new_top[:, None]), tl.exp(top - new_top)
+    attended = tl.dot(shares.to(cells[2].dtype), cells[2], attended * fade[:, None])
+    return new_top, mass * fade + tl.sum(shares, 1), attended
 
 
 @triton.jit(do_not_specialize=["starts", "positions"])
@@ -109,27 +129,24 @@ def _cached(
     # Uploads, which end before any kernel after them starts, are all that writes these two.
     position, sequence = tl.load(positions + row).to(tl.int32), cache + tl.load(starts + row) * CELL + head * DIM
     cos, sin = _angles(rope, position, HALF)
+    t = tl.arange(0, SPAN)
+    if STORE and out is not None:  # Earlier steps stored these, and an upload lies between.
+        first_cells = _read_cells(sequence, t, position, KEYS, DIM)
     await_inputs(OVERLAP)
+    if not STORE:
+        first_cells = _read_cells(sequence, t, position, KEYS, DIM)
     mine = qkv + row * ((QUERIES + 2 * KEYS) * DIM)
     key = mine + (QUERIES + head) * DIM
     k_low, k_high = _rotated(key + half, half < HALF, cos, sin, part_stride, HALF, PARTS, DTYPE)
     v = sum_parts(key + KEYS * DIM + whole, whole < DIM, part_stride, PARTS).to(DTYPE)
     if out is not None:
-        query = mine + (head * GROUP + g) * DIM + half
-        q_low, q_high = _rotated(query, g < GROUP, cos, sin, part_stride, HALF, PARTS, DTYPE)
-        top = tl.sum(q_low.to(tl.float32) * k_low + q_high.to(tl.float32) * k_high, 1) * DIM**-0.5
+        query = _rotated(mine + (head * GROUP + g) * DIM + half, g < GROUP, cos, sin, part_stride, HALF, PARTS, DTYPE)
+        top = tl.sum(query[0].to(tl.float32) * k_low + query[1].to(tl.float32) * k_high, 1) * DIM**-0.5
         mass, attended = tl.full([HEADS], 1.0, tl.float32), tl.zeros([HEADS, DIM], tl.float32) + v
-        for start in range(0, position, SPAN):
-            t = start + tl.arange(0, SPAN)
-            cells, earlier = sequence + t[:, None] * CELL, t[:, None] < position
-            scores = tl.dot(q_low, tl.trans(tl.load(cells + half, earlier, 0.0)))
-            scores = tl.dot(q_high, tl.trans(tl.load(cells + HALF + half, earlier, 0.0)), scores)
-            values = tl.load(cells + KEYS * DIM + whole, earlier, 0.0)
-            scores = tl.where(t[None, :] < position, scores * DIM**-0.5, -float("inf"))
-            new_top = tl.maximum(top, tl.max(scores, 1))
-            weights, fade = tl.exp(scores - new_top[:, None]), tl.exp(top - new_top)
-            attended = tl.dot(weights.to(DTYPE), values, attended * fade[:, None])
-            mass, top = mass * fade + tl.sum(weights, 1), new_top
+        top, mass, attended = _absorb(query, first_cells, t < position, (top, mass, attended), DIM**-0.5)
+        for start in range(SPAN, position, SPAN):
+            cells = _read_cells(sequence, start + t, position, KEYS, DIM)
+            top, mass, attended = _absorb(query, cells, start + t < position, (top, mass, attended), DIM**-0.5)
         tl.store(out + (row * QUERIES + head * GROUP + g) * DIM + whole, attended / mass[:, None], g < GROUP)
     if STORE:
         cell = sequence + position * CELL
@@ -138,17 +155,11 @@ def _cached(
         tl.store(cell + KEYS * DIM + whole, v)
 
 
-TUNE = {}
-
-
-def local_attention(
-    launch: Launcher, qkv: Tensor, heads: Heads, length: int, kept: slice, dtype: torch.dtype
-) -> Tensor:
+def local_attention(launch: Launcher, qkv: Tensor, heads: Heads, length: int, kept: slice) -> Tensor:
     parts, rows, width = qkv.shape
     sequences, count, group = rows // length, kept.stop - kept.start, heads.queries // heads.keys
-    out = qkv.new_empty((sequences * count, heads.queries * heads.dim), dtype=dtype)
-    together = 4 if sequences > 16 and group % 4 == 0 else 1
-    together, warps = TUNE.get("local", (together, 4))
+    together = min(group & -group, 1 if sequences <= 16 else 8 if sequences <= 128 else 4)  # as measured on an H100
+    out = qkv.new_empty(sequences * count, heads.queries * heads.dim)
     launch(
         _local,
         (heads.queries // together, sequences),
@@ -159,7 +170,7 @@ def local_attention(
         SPAN=max(16, triton.next_power_of_2(length)),
         HEADS=together,
         PARTS=parts,
-        num_warps=warps,
+        num_warps=max(4, together),
     )
     return out
 
@@ -167,7 +178,8 @@ def local_attention(
 def cached_attention(launch: Launcher, qkv: Tensor, heads: Heads, cache: Tensor, rows: CacheRows) -> Tensor:
     parts, count, width = qkv.shape
     out = cache.new_empty((count, heads.queries * heads.dim))
-    span, warps, stages = TUNE.get("cached", (64, 4, 2))
+    # Few rows wait on latency, which wide tiles shorten; many fill the card, and narrow ones waste less.
+    span, warps = (128, 8) if count <= 128 else (64, 4)
     # Rows that read each other are all stored first.
     for result, store in [(out, True)] if rows.one_per_sequence else [(None, True), (out, False)]:
         launch(
@@ -182,6 +194,6 @@ def cached_attention(launch: Launcher, qkv: Tensor, heads: Heads, cache: Tensor,
             PARTS=parts,
             STORE=store,
             num_warps=warps if result is not None else 1,
-            num_stages=stages,
+            num_stages=1,
         )
     return out

@@ -8,7 +8,7 @@ from triton.language.extra import libdevice
 from vox8.ops.operands import Convolution
 from vox8.ops.triton.launch import ON_GPU, Launcher, admit_next, await_inputs, settled
 
-TUNE = {}
+_FUSED_CHANNELS = 128  # past this, a separate product is faster
 
 
 @triton.jit
@@ -94,7 +94,7 @@ def _taps(
 
 def is_fused(conv: Convolution) -> bool:
     """Whether `taps` does the whole convolution. Otherwise it leaves the projection and the skip to a product."""
-    return conv.skip and conv.affine is None and conv.depthwise is not None and conv.channels <= TUNE.get("fused", 128)
+    return conv.skip and conv.affine is None and conv.depthwise is not None and conv.channels <= _FUSED_CHANNELS
 
 
 def taps(launch: Launcher, x: Tensor, conv: Convolution, past: Tensor, future: Tensor) -> Tensor:
@@ -102,8 +102,7 @@ def taps(launch: Launcher, x: Tensor, conv: Convolution, past: Tensor, future: T
     out = x.new_empty(rows, time, channels * (conv.taps if conv.depthwise is None else 1))
     project = conv.project if is_fused(conv) else None
     block = max(16, triton.next_power_of_2(channels if project else min(channels, 64)))
-    elements, warps = TUNE.get("projected" if project else "taps", (2048 if project else 1024, 4))
-    steps = max(16, elements // block)
+    steps = max(16, (2048 if project else 1024) // block)
     launch(
         _taps,
         (triton.cdiv(time, steps) + triton.cdiv(conv.history, steps), triton.cdiv(channels, block), rows),
@@ -113,6 +112,5 @@ def taps(launch: Launcher, x: Tensor, conv: Convolution, past: Tensor, future: T
         TAPS=conv.taps,
         STEPS=steps,
         CHANNELS=block,
-        num_warps=warps,
     )
     return out

@@ -7,7 +7,7 @@ from torch import Tensor
 from vox8.ops.operands import Linear
 from vox8.ops.triton.launch import Launcher, admit_next, await_inputs
 
-_COLUMNS = 32
+_COLUMNS = 128
 
 
 @triton.jit(do_not_specialize=["slots", "cursors"])
@@ -32,19 +32,20 @@ def _flow_rows(
     CONDITIONS: tl.constexpr = KNOWN - FRAMES
     BRANCH: tl.constexpr = (KNOWN + 1 + FRAMES) * WIDTH
     row, columns = tl.program_id(0), tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
-    r, f, c = tl.arange(0, KNOWN_BLOCK)[:, None], tl.arange(0, FRAMES)[:, None], tl.arange(0, CHANNELS)[None, :]
-    weights, shift = tl.load(w + columns[:, None] * CHANNELS + c).to(tl.float32), tl.load(bias + columns)
+    r, f, c = tl.arange(0, KNOWN_BLOCK)[:, None], tl.arange(0, 16)[:, None], tl.arange(0, CHANNELS)[None, :]
+    weights, shift = tl.load(w + columns[:, None] * CHANNELS + c), tl.load(bias + columns)
     await_inputs(OVERLAP)
-    frames = tl.load(latents + (row * FRAMES + f) * CHANNELS + c)
-    known = tl.load(context + (tl.load(slots + row) * KNOWN + r) * WIDTH + columns[None, :], r < KNOWN)
-    time = tl.load(times + tl.load(cursors + row) * WIDTH + columns)
-    projected = tl.sum(frames[:, None, :] * weights[None, :, :], 2) + shift[None, :]
+    slot, cursor = tl.load(slots + row), tl.load(cursors + row)
+    frames = tl.load(latents + (row * FRAMES + f) * CHANNELS + c, f < FRAMES, 0.0)
+    known = tl.load(context + (slot * KNOWN + r) * WIDTH + columns[None, :], r < KNOWN)
+    time = tl.load(times + cursor * WIDTH + columns)
+    projected = tl.dot(frames.to(weights.dtype), tl.trans(weights)) + shift[None, :]
     for branch in tl.static_range(2):
         at = out + (2 * row + branch) * BRANCH + columns
         shown = known if branch == 0 else tl.where(r < CONDITIONS, 0.0, known)
         tl.store(at[None, :] + tl.where(r < CONDITIONS, r, r + 1) * WIDTH, shown, r < KNOWN)
         tl.store(at + CONDITIONS * WIDTH, time)
-        tl.store(at[None, :] + (KNOWN + 1 + f) * WIDTH, projected)
+        tl.store(at[None, :] + (KNOWN + 1 + f) * WIDTH, projected, f < FRAMES)
 
 
 @triton.jit(do_not_specialize=["guidance", "cursors"])

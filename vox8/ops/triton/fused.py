@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from vox8.ops.operands import FP8, CacheRows, Convolution, Heads, Linear, Norm
+from vox8.ops.operands import FP8, CacheRows, Convolution, Heads, Linear, Norm, Residual
 from vox8.ops.plain import Ops
 from vox8.ops.triton import attention, convolution, flow
 from vox8.ops.triton.launch import Card, Launcher
@@ -21,23 +21,23 @@ class FusedOps(Ops):
         return choose_tile(self.launch.card, role, rows, linear)
 
     def linear(self, x: Tensor, linear: Linear) -> Tensor:
-        return self._product("whole", x, linear, x.dtype).view(*x.shape[:-1], -1)
+        return self._product("whole", x, linear).view(*x.shape[:-1], -1)
 
-    def norm(self, stream: Tensor, norm: Norm) -> Tensor:
-        return prepare_rows(self.launch, stream, norm, torch.float32)[1].values
+    def linear_parts(self, x: Tensor, linear: Linear) -> Tensor:
+        return self._product("parts", x, linear)
 
-    def norm_linear(self, stream: Tensor, norm: Norm, linear: Linear) -> tuple[Tensor, Tensor]:
-        return self._norm_product("normed", stream, norm, linear)
+    def norm(self, residual: Residual, norm: Norm) -> Tensor:
+        return prepare_rows(self.launch, residual, norm, torch.float32, 0, None)[1].values
 
-    def norm_swiglu(self, stream: Tensor, norm: Norm, gate_up: Linear) -> tuple[Tensor, Tensor]:
-        total, gated = self._norm_product("gated", stream, norm, gate_up)
+    def norm_linear(self, residual: Residual, norm: Norm, linear: Linear) -> tuple[Tensor, Tensor]:
+        return self._norm_product("normed", residual, norm, linear)
+
+    def norm_swiglu(self, residual: Residual, norm: Norm, gate_up: Linear) -> tuple[Tensor, Tensor]:
+        total, gated = self._norm_product("gated", residual, norm, gate_up)
         return total, gated[0]
 
-    def add_linear(self, residual: Tensor, x: Tensor, linear: Linear) -> Tensor:
-        return self._product("added", x, linear, torch.float32, residual)
-
     def local_attention(self, qkv: Tensor, heads: Heads, length: int, kept: slice) -> Tensor:
-        return attention.local_attention(self.launch, qkv, heads, length, kept, self.dtype)
+        return attention.local_attention(self.launch, qkv, heads, length, kept)
 
     def cached_attention(self, qkv: Tensor, heads: Heads, cache: Tensor, rows: CacheRows) -> Tensor:
         return attention.cached_attention(self.launch, qkv, heads, cache, rows)
@@ -54,19 +54,19 @@ class FusedOps(Ops):
         y = convolution.taps(self.launch, x, conv, past, future)
         if conv.project is None or convolution.is_fused(conv):
             return y
-        return self._product("whole", y, conv.project, x.dtype, x if conv.skip else None).view(*x.shape[:2], -1)
+        return self._product("whole", y, conv.project, x if conv.skip else None).view(*x.shape[:2], -1)
 
-    def _norm_product(self, role: Role, stream: Tensor, norm: Norm, linear: Linear) -> tuple[Tensor, Tensor]:
-        tile = self.tile(role, stream.shape[1], linear)
-        total, rows = prepare_rows(self.launch, stream, norm, FP8 if tile.fp8 else self.dtype, linear.input_scale)
+    def _norm_product(self, role: Role, residual: Residual, norm: Norm, linear: Linear) -> tuple[Tensor, Tensor]:
+        tile = self.tile(role, residual.base.shape[:2].numel(), linear)
+        total, rows = prepare_rows(self.launch, residual, norm, self.dtype, tile.terms, linear.input_scale)
         return total, product(self.launch, rows, linear, tile, (self.dtype, self.dtype), gated=role == "gated")
 
-    def _product(
-        self, role: Role, x: Tensor, linear: Linear, dtype: torch.dtype, residual: Tensor | None = None
-    ) -> Tensor:
+    def _product(self, role: Role, x: Tensor, linear: Linear, skip: Tensor | None = None) -> Tensor:
         rows = Rows(x.reshape(-1, x.shape[-1]).contiguous())
         tile = self.tile(role, len(rows.values), linear)
-        if tile.fp8 and tile.loops(x.shape[-1]):  # A program that does not loop sees enough to round its own input.
-            rows = prepare_rows(self.launch, rows.values[None], None, FP8, linear.input_scale)[1]
+        if tile.terms == 2 or (tile.terms and tile.loops(x.shape[-1])):  # Else a program rounds its own input.
+            _, rows = prepare_rows(
+                self.launch, Residual(rows.values[None]), None, x.dtype, tile.terms, linear.input_scale
+            )
         arithmetic = self.dtype if linear.weight.dtype == FP8 else linear.weight.dtype
-        return product(self.launch, rows, linear, tile, (arithmetic, dtype), residual=residual)
+        return product(self.launch, rows, linear, tile, (arithmetic, x.dtype), skip=skip)

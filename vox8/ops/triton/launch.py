@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import torch
 import triton
 import triton.language as tl
-from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 TRITON_DTYPES = {torch.float32: tl.float32, torch.bfloat16: tl.bfloat16, torch.float16: tl.float16}
 # The interpreter runs no assembly.
@@ -34,24 +33,39 @@ class Card:
         return cls.named(10 * card.major + card.minor, card.multi_processor_count)
 
 
+# Written out, because Triton 3.4's own wrappers of these two instructions do not compile.
 @triton.jit
 def admit_next(OVERLAP: tl.constexpr) -> None:
     if OVERLAP:
-        gdc_launch_dependents()
+        tl.inline_asm_elementwise("griddepcontrol.launch_dependents; // $0", "=r", [], tl.int32, False, 1)
 
 
 @triton.jit
 def await_inputs(OVERLAP: tl.constexpr) -> None:
     if OVERLAP:
-        gdc_wait()
+        tl.inline_asm_elementwise("griddepcontrol.wait; // $0", "=r", [], tl.int32, False, 1)
 
 
 @triton.jit
 def settled(x: tl.tensor) -> tl.tensor:
-    """16-bit `x`, computed where it was loaded. Triton would otherwise redo the work in each warp that multiplies it."""
+    """16-bit `x`, computed where it was loaded. Triton would else redo the work in each warp that multiplies it."""
     if ON_GPU:
         x = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], x.dtype, is_pure=False, pack=2)
     return x
+
+
+@triton.jit
+def prefetch(at: tl.tensor, size: tl.tensor) -> None:
+    """Starts to pull `size` bytes, a multiple of 16, into L2. It changes no value, so it may come before the wait."""
+    tl.inline_asm_elementwise(
+        """{ .reg .pred first; mov.u32 $0, %tid.x; setp.eq.u32 first, $0, 0; setp.gt.and.s32 first, $2, 0, first;
+        @first cp.async.bulk.prefetch.L2.global [$1], $2; }""",
+        "=&r,l,r",
+        [at, size],
+        tl.int32,
+        is_pure=False,
+        pack=1,
+    )
 
 
 class Variant(NamedTuple):

@@ -1,4 +1,4 @@
-"""The matrix product, for FP8 or 16-bit weights, with its scales, bias, SwiGLU gate and residual."""
+"""The matrix product, for FP8 or 16-bit weights, with its scales, bias, SwiGLU gate and skip."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from vox8.ops.operands import FP8, Linear
-from vox8.ops.triton.launch import TRITON_DTYPES, Launcher, admit_next, await_inputs
+from vox8.ops.triton.launch import TRITON_DTYPES, Launcher, admit_next, await_inputs, prefetch
 from vox8.ops.triton.rows import Rows, round_to_fp8
 
 
@@ -18,12 +18,13 @@ class Tile(NamedTuple):
     rows: int
     outputs: int
     inputs: int  # at a time. If that is all of its part, the weights are loaded before the input is ready.
-    parts: int = 1  # programs that share the inputs; the result is then a stream
+    parts: int = 1  # programs that share the inputs; the result is then in as many parts
     warps: int = 4
     stages: int = 3
-    fp8: bool = False  # round the input to FP8
+    terms: int = 0  # of FP8 that each input row becomes, and that `rows` counts; with none, the weights are widened
     weights_first: bool = True  # as the left operand, which tensor cores take from registers
-    prefetch: bool = False  # pull a looping program's weights into L2 while it waits
+    late: bool = False  # admit the next kernel only after the wait, which keeps room on the processors for this one
+    prefetch: bool = False  # if it loops, pull the weights into L2 while waiting
 
     def loops(self, inputs: int) -> bool:
         return self.inputs * self.parts < inputs
@@ -31,7 +32,12 @@ class Tile(NamedTuple):
 
 @triton.jit
 def _widen(w: tl.tensor, DTYPE: tl.constexpr, NOW: tl.constexpr) -> tl.tensor:
-    if w.dtype == tl.int8 and DTYPE == tl.bfloat16:
+    """FP8 weights as `DTYPE`. As bytes they are unpacked by shifts, which need no FP8 type and outrun its casts.
+
+    A byte's fields go where the wider type has them, and a factor of 2^120 mends the exponent's bias. `NOW` keeps the
+    compiler from putting the work off until the multiplication.
+    """
+    if w.dtype == tl.int8 and tl.bfloat16 == DTYPE:
         w = tl.inline_asm_elementwise(
             """{ .reg .b32 a, b, gain, zero;
             mov.b32 gain, 0x7b807b80; mov.b32 zero, 0x80008000;
@@ -46,7 +52,6 @@ def _widen(w: tl.tensor, DTYPE: tl.constexpr, NOW: tl.constexpr) -> tl.tensor:
             4,
         )
     elif w.dtype == tl.int8:
-        # E4M3 on a card without the type: its fields go where float32 has them, and 2^120 mends the exponent's bias.
         bits = (w.to(tl.int32) << 20) & -0x78100000  # 0x87F00000
         w = bits.to(tl.float32, bitcast=True) * 2.0**120
     return w.to(DTYPE)
@@ -54,11 +59,7 @@ def _widen(w: tl.tensor, DTYPE: tl.constexpr, NOW: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _load(at: tl.tensor, mask: tl.tensor, MASKED: tl.constexpr) -> tl.tensor:
-    if MASKED:
-        values = tl.load(at, mask, tl.zeros(at.shape, at.dtype.element_ty))
-    else:
-        values = tl.load(at)
-    return values
+    return tl.load(at, mask, tl.zeros(at.shape, at.dtype.element_ty)) if MASKED else tl.load(at)
 
 
 @triton.jit
@@ -72,7 +73,16 @@ def _multiply(w: tl.tensor, x: tl.tensor, total: tl.tensor, WEIGHTS_FIRST: tl.co
     return total
 
 
-@triton.jit(do_not_specialize=["rows", "group_rows"])
+@triton.jit
+def _prefetch_together(w: tl.tensor, size: tl.tensor) -> None:
+    """The first programs, which start at once, divide `size` bytes among them."""
+    program = tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)
+    share = tl.cdiv(size, tl.minimum(tl.num_programs(0) * tl.num_programs(1), 128) * 256) * 256
+    start = tl.minimum(program, 128) * share
+    prefetch(w.to(tl.pointer_type(tl.int8)) + start, tl.minimum(share, size - start))
+
+
+@triton.jit(do_not_specialize=["rows", "late", "prefetched"])
 def _product(
     x: tl.tensor,
     x_scales: tl.tensor,
@@ -80,33 +90,34 @@ def _product(
     w: tl.tensor,
     w_scales: tl.tensor,
     bias: tl.tensor,
-    residual: tl.tensor,
+    skip: tl.tensor,
     out: tl.tensor,
     rows: tl.tensor,
     outputs: tl.tensor,
     inputs: tl.tensor,
     span: tl.tensor,
-    group_rows: tl.tensor,
-    group_stride: tl.tensor,
+    late: tl.tensor,
+    prefetched: tl.tensor,
     ROWS: tl.constexpr,
     OUTPUTS: tl.constexpr,
     INPUTS: tl.constexpr,
     DTYPE: tl.constexpr,
+    TERMS: tl.constexpr,
     LOOP: tl.constexpr,
     GATED: tl.constexpr,
     RAGGED: tl.constexpr,
     WEIGHTS_FIRST: tl.constexpr,
-    PREFETCH: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """`outputs` counts the result's columns. Gated weights have as many gate rows, and then as many up rows."""
-    admit_next(OVERLAP)
+    if late == 0:
+        admit_next(OVERLAP)
     row_tiles = tl.cdiv(rows, ROWS)
     row_tile, column_tile, part = tl.program_id(0) % row_tiles, tl.program_id(0) // row_tiles, tl.program_id(1)
     m, i, k = row_tile * ROWS + tl.arange(0, ROWS), tl.arange(0, OUTPUTS), part * span + tl.arange(0, INPUTS)
     COLUMNS: tl.constexpr = OUTPUTS // 2 if GATED else OUTPUTS
-    # Gate and up rows alternate in runs of 8, which puts each pair in one thread of a tensor-core tile.
-    RUN: tl.constexpr = 8 if COLUMNS > 8 else COLUMNS
+    # Gate and up rows alternate in runs that put each pair in one thread of a tensor-core tile.
+    RUN: tl.constexpr = 8 if COLUMNS > 8 and WEIGHTS_FIRST else COLUMNS
     if GATED:
         n = column_tile * COLUMNS + i // (2 * RUN) * RUN + i % RUN
         channel = n + i // RUN % 2 * outputs
@@ -115,54 +126,60 @@ def _product(
         channel = n
     w_at, x_at = w + channel[:, None] * inputs + k[None, :], x + m[:, None] * inputs + k[None, :]
     n_inside, m_inside = n[:, None] < outputs, m[:, None] < rows
-    if w_scales is not None:
+    SCALES_EARLY: tl.constexpr = WEIGHTS_FIRST or OUTPUTS <= 64  # else they would hold too many registers
+    if w_scales is not None and SCALES_EARLY:
         w_scale = _load(w_scales + channel, n < outputs, RAGGED)
     total = tl.zeros([OUTPUTS, ROWS] if WEIGHTS_FIRST else [ROWS, OUTPUTS], tl.float32)
 
+    if ROWS == 1:
+        w_at = tl.max_contiguous(w_at, [1, 8])  # as many to a thread as of the input, so that neither has to move
+    if not LOOP:
+        weights = _load(w_at, n_inside & (k[None, :] < inputs), RAGGED)
+        if ROWS > 1:
+            weights = _widen(weights, DTYPE, True)
+    elif OVERLAP:
+        _prefetch_together(w, prefetched)
+    await_inputs(OVERLAP)
+    admit_next(OVERLAP)
+    if x_scales is not None:
+        x_scale = tl.load(x_scales + m, m < rows, 0.0)
+
     if LOOP:
-        if PREFETCH and row_tile == 0:
-            LINE: tl.constexpr = 1024 // w.dtype.element_ty.primitive_bitwidth
-            lines = w + channel[:, None] * inputs + part * span + tl.arange(0, 4)[None, :] * LINE
-            for start in range(0, span, 4 * LINE):
-                tl.inline_asm_elementwise("prefetch.global.L2 [$1]; // $0", "=r,l", [lines + start], tl.int32, False, 1)
-        await_inputs(OVERLAP)
         for start in range(0, span, INPUTS):
             k_inside = k[None, :] + start < inputs
             weights = _widen(_load(w_at + start, n_inside & k_inside, RAGGED), DTYPE, False)
             values = _load(x_at + start, m_inside & k_inside if RAGGED else m_inside, True)
             total = _multiply(weights, values.to(DTYPE), total, WEIGHTS_FIRST)
     else:
-        k_inside = k[None, :] < inputs
-        weights = _load(w_at, n_inside & k_inside, RAGGED)
-        if ROWS > 1:
-            weights = _widen(weights, DTYPE, PREFETCH)
-        await_inputs(OVERLAP)
         if ROWS == 1:  # Widened only now: as float32 they would crowd other programs off the processor.
             weights = _widen(weights, tl.float32, False)
-        values = _load(x_at, m_inside & k_inside if RAGGED else m_inside, True)
-        if DTYPE.is_fp8() and x_scales is None:
+        values = _load(x_at, m_inside & (k[None, :] < inputs) if RAGGED else m_inside, True)
+        if TERMS > 0 and x_scales is None:
             values, x_scale = round_to_fp8(values, fixed_scale)
         total = _multiply(weights, values.to(DTYPE), total, WEIGHTS_FIRST)
 
     if WEIGHTS_FIRST:
         total = tl.trans(total)
-    if x_scales is not None:
-        x_scale = tl.load(x_scales + m, m < rows)
-    if DTYPE.is_fp8():
+    if TERMS > 0:
         total *= x_scale[:, None]
+    if TERMS == 2:
+        total = tl.sum(tl.reshape(total, [ROWS // 2, 2, OUTPUTS]), 1)
+        m, rows = row_tile * (ROWS // 2) + tl.arange(0, ROWS // 2), rows // 2
     if w_scales is not None:
+        if not SCALES_EARLY:
+            w_scale = _load(w_scales + channel, n < outputs, RAGGED)
         total *= w_scale[None, :]
     if bias is not None:
         total += _load(bias + channel, n < outputs, RAGGED)[None, :]
     if GATED:
-        gate, up = tl.split(tl.permute(tl.reshape(total, [ROWS, COLUMNS // RUN, 2, RUN]), [0, 1, 3, 2]))
-        total = tl.reshape(gate * tl.sigmoid(gate) * up, [ROWS, COLUMNS])
+        gate, up = tl.split(tl.permute(tl.reshape(total, [m.shape[0], COLUMNS // RUN, 2, RUN]), [0, 1, 3, 2]))
+        total = tl.reshape(gate * tl.sigmoid(gate) * up, [m.shape[0], COLUMNS])
     columns = column_tile * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    inside = m_inside & (columns < outputs) if RAGGED else m_inside
-    if residual is not None:
-        starts = m // group_rows * group_stride + m % group_rows * outputs
-        total += tl.load(residual + starts[:, None] + columns, inside & (part == 0), 0.0)
-    tl.store(out + (part * rows + m[:, None]) * outputs + columns, total, inside)
+    at = (part * rows + m[:, None]) * outputs + columns
+    inside = (m[:, None] < rows) & (columns < outputs) if RAGGED else m[:, None] < rows
+    if skip is not None:
+        total += tl.load(skip + at, inside, 0.0)
+    tl.store(out + at, total, inside)
 
 
 def product(
@@ -173,31 +190,31 @@ def product(
     dtypes: tuple[torch.dtype, torch.dtype],
     *,
     gated: bool = False,
-    residual: Tensor | None = None,
+    skip: Tensor | None = None,
 ) -> Tensor:
     """[rows, in] -> [parts, rows, out], with `dtypes` for the arithmetic and for the result."""
     (rows, inputs), weight = x.values.shape, linear.weight
     outputs = len(weight) // 2 if gated else len(weight)
-    out = weight.new_empty((tile.parts, rows, outputs), dtype=dtypes[1] if tile.parts == 1 else torch.float32)
-    if weight.dtype == FP8 and not tile.fp8 and (tile.rows > 1 or not launch.card.has_fp8):
+    out = weight.new_empty((tile.parts, rows // max(1, tile.terms), outputs), dtype=dtypes[1])
+    if weight.dtype == FP8 and not tile.terms and (tile.rows > 1 or not launch.card.has_fp8):
         weight = weight.view(torch.int8)
     span = triton.cdiv(inputs, tile.parts * tile.inputs) * tile.inputs
     ragged = len(weight) % tile.outputs != 0 or span * tile.parts != inputs
-    groups = (1, 0) if residual is None else (residual.shape[1], residual.stride(0))
     launch(
         _product,
         (triton.cdiv(rows, tile.rows) * triton.cdiv(len(weight), tile.outputs), tile.parts),
-        *(*x, linear.input_scale if tile.fp8 and x.scales is None else None),
-        *(weight, linear.scale, linear.bias, residual, out, rows, outputs, inputs, span, *groups),
+        *(*x, linear.input_scale if tile.terms and x.scales is None else None),
+        *(weight, linear.scale, linear.bias, skip, out, rows, outputs, inputs, span),
+        *(int(tile.late), weight.nbytes // 16 * 16 if tile.prefetch else 0),
         ROWS=tile.rows,
         OUTPUTS=tile.outputs,
         INPUTS=tile.inputs,
-        DTYPE=tl.float8e4nv if tile.fp8 else TRITON_DTYPES[dtypes[0]],
+        DTYPE=tl.float8e4nv if tile.terms else TRITON_DTYPES[dtypes[0]],
+        TERMS=tile.terms,
         LOOP=tile.loops(inputs),
         GATED=gated,
         RAGGED=ragged,
         WEIGHTS_FIRST=tile.weights_first,
-        PREFETCH=tile.prefetch and launch.card.overlaps and not ragged,
         num_warps=tile.warps,
         num_stages=tile.stages,
     )

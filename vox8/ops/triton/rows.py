@@ -1,4 +1,4 @@
-"""Work on whole rows: summing a stream's parts, RMS norm, and rounding to FP8."""
+"""Work on whole rows: adding parts, RMS norm, and rounding to FP8."""
 
 from typing import NamedTuple
 
@@ -7,15 +7,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from vox8.ops.operands import FP8, FP8_MAX, Norm
+from vox8.ops.operands import FP8, FP8_MAX, Norm, Residual
 from vox8.ops.triton.launch import Launcher, admit_next, await_inputs
 
 _FP8_MAX = tl.constexpr(FP8_MAX)
 
 
 class Rows(NamedTuple):
-    values: Tensor  # [rows, width]
-    scales: Tensor | None = None  # [rows], with FP8 values
+    """A product's input. As FP8, a row may be two adjacent terms, the second holding what the first rounded off."""
+
+    values: Tensor  # [rows x terms, width]
+    scales: Tensor | None = None  # [rows x terms], with FP8 values
 
 
 @triton.jit
@@ -37,51 +39,77 @@ def round_to_fp8(x: tl.tensor, fixed_scale: tl.tensor) -> tuple[tl.tensor, tl.te
     return (x.to(tl.float32) * (1 / scales)[:, None]).to(tl.float8e4nv), scales
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["group_rows"])
 def _rows(
-    stream: tl.tensor,
+    base: tl.tensor,
+    update: tl.tensor,
     total: tl.tensor,
     gains: tl.tensor,
     out: tl.tensor,
     out_scales: tl.tensor,
     fixed_scale: tl.tensor,
+    group_rows: tl.tensor,
+    group_stride: tl.tensor,
     part_stride: tl.tensor,
     eps: tl.tensor,
     WIDTH: tl.constexpr,
     BLOCK: tl.constexpr,
     PARTS: tl.constexpr,
+    TERMS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     admit_next(OVERLAP)
     row, columns = tl.program_id(0), tl.arange(0, BLOCK)[None, :]
     at, inside = row * WIDTH + columns, columns < WIDTH
+    base += row // group_rows * group_stride + row % group_rows * WIDTH
     if gains is not None:
-        gain = tl.load(gains + columns, inside)
+        gain = tl.load(gains + columns, inside, 0.0)
     await_inputs(OVERLAP)
-    x = sum_parts(stream + at, inside, part_stride, PARTS)
-    if total is not None:
+    x = tl.load(base + columns, inside, 0.0).to(tl.float32)
+    if update is not None:
+        x += sum_parts(update + at, inside, part_stride, PARTS)
         tl.store(total + at, x, inside)
+    factor = 1.0
     if gains is not None:
-        x = tl.where(inside, x * gain, 0.0) * tl.rsqrt(tl.sum(x * x, 1) / WIDTH + eps)[:, None]
-    if out_scales is not None:
-        x, scales = round_to_fp8(x, fixed_scale)
-        tl.store(out_scales + row + tl.arange(0, 1), scales)
-    tl.store(out + at, x, inside)
+        factor = tl.rsqrt(tl.sum(x * x, 1) / WIDTH + eps)
+        x *= gain
+        if TERMS == 0 or fixed_scale is not None:
+            x, factor = x * factor[:, None], 1.0
+    if TERMS == 0:
+        tl.store(out + at, x, inside)
+    else:
+        # The norm's factor goes into the scale, so that the two reductions need not wait for each other.
+        rounded, scales = round_to_fp8(x, fixed_scale)
+        first = row * TERMS + tl.arange(0, 1)
+        tl.store(out + first[:, None] * WIDTH + columns, rounded, inside)
+        tl.store(out_scales + first, scales * factor)
+        if TERMS == 2:
+            rest = (x * (1 / scales)[:, None] - rounded.to(tl.float32)) * 16
+            tl.store(out + (first[:, None] + 1) * WIDTH + columns, rest.to(tl.float8e4nv), inside)
+            tl.store(out_scales + first + 1, scales * factor / 16)
 
 
 def prepare_rows(
-    launch: Launcher, stream: Tensor, norm: Norm | None, dtype: torch.dtype, fixed_scale: Tensor | None = None
+    launch: Launcher, residual: Residual, norm: Norm | None, dtype: torch.dtype, terms: int, fixed_scale: Tensor | None
 ) -> tuple[Tensor, Rows]:
-    """A stream's total, and that total normed (if `norm` is given) and rounded to `dtype`."""
-    parts, rows, width = stream.shape
-    total = torch.empty_like(stream[0]) if parts > 1 else None
-    out = Rows(stream.new_empty((rows, width), dtype=dtype))
-    if dtype == FP8:
-        out = Rows(out.values, stream.new_empty(rows, dtype=torch.float32))
+    """The residual added up, and that normed (if `norm` is given) as so many FP8 `terms`, or with none as `dtype`."""
+    base, update = residual
+    rows, width = base.shape[0] * base.shape[1], base.shape[2]
+    total = None if update is None else base.new_empty(rows, width)
+    if terms:
+        out = Rows(base.new_empty((rows * terms, width), dtype=FP8), base.new_empty(rows * terms, dtype=torch.float32))
+    else:
+        out, fixed_scale = Rows(base.new_empty((rows, width), dtype=dtype)), None
     gains, eps = norm or (None, 0.0)
     block = triton.next_power_of_2(width)
-    # Few rows wait on latency, which more threads hide; many rows wait on the reductions, which fewer shorten.
-    warps = max(1, min(8, block // (128 if rows <= 256 else 512)))
-    arguments = stream, total, gains, *out, fixed_scale if dtype == FP8 else None, rows * width, eps
-    launch(_rows, (rows,), *arguments, WIDTH=width, BLOCK=block, PARTS=parts, num_warps=warps)
-    return stream[0] if total is None else total, out
+    launch(
+        _rows,
+        (rows,),
+        *(base, update, total, gains, *out, fixed_scale, base.shape[1], base.stride(0), rows * width, eps),
+        WIDTH=width,
+        BLOCK=block,
+        PARTS=0 if update is None else len(update),
+        TERMS=terms,
+        num_warps=max(1, min(8, block // (128 if rows <= 256 else 256))),
+    )
+    return base.flatten(0, 1) if total is None else total, out

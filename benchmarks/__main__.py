@@ -1,0 +1,105 @@
+"""Measures vox8, and its peers beside it, on one GPU with random weights of the published size."""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import TypeVar
+
+from benchmarks import accuracy, served, words
+from benchmarks.full_size import write_random_model
+from benchmarks.work import Figures
+
+Result = TypeVar("Result")
+Results = AsyncIterator[tuple[str, Figures]]
+
+_PEERS = {"voxcpm, compiled": "upstream", "nano-vllm-voxcpm": "nanovllm"}
+
+
+async def peers(model: Path) -> Results:
+    """They take minutes to start, so they start together. Then each is timed while the other waits."""
+    with contextlib.ExitStack() as stack:
+        timers = {}
+        for name, module in _PEERS.items():
+            command = [sys.executable, "-m", f"benchmarks.peers.{module}", str(model)]
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            timer = subprocess.Popen(command, text=True, env=os.environ | {"TQDM_DISABLE": "1"}, **pipes)
+            timers[name] = stack.enter_context(timer)
+        ready = [name for name, timer in timers.items() if any(line == "ready\n" for line in timer.stdout)]
+        for name in ready:
+            yield name, json.loads(timers[name].communicate("\n")[0].splitlines()[-1])
+    if failed := timers.keys() - ready:
+        print(f"not timed: {', '.join(failed)}", file=sys.stderr)
+
+
+async def one_stream(model: Path) -> Results:
+    async for figures in served.defaults(model):
+        yield "vox8", figures
+    yield "vox8", served.peak_allocation(model)
+    yield "vox8 BF16", await served.precision(model, "quantization:none")
+
+
+async def many_streams(model: Path) -> Results:
+    async for figures in served.many_streams(model):
+        yield "vox8", figures
+
+
+async def artifacts(model: Path) -> Results:
+    for scheme, flags in [("channel", []), ("static", ["--patches", "2"])]:
+        folder = model.with_name(scheme)
+        if not folder.exists():
+            subprocess.run(
+                [sys.executable, "-m", "vox8", "quantize", model, folder, "--scheme", scheme, *flags], check=True
+            )
+        yield f"{scheme} artifact", await served.precision(folder) | served.peak_allocation(folder)
+
+
+async def distances(model: Path) -> Results:
+    outliers = _apart(write_random_model, model.with_name("outliers"), None, True)
+    yield "accuracy", _apart(accuracy.distances_from_float32, outliers)
+
+
+async def word_errors(model: Path) -> Results:
+    with tempfile.TemporaryDirectory() as folder:
+        for path in words.PATHS:
+            _apart(words.record, path, Path(folder))
+        yield "demo model", words.word_error_rates(Path(folder))
+
+
+PARTS = {part.__name__: part for part in (peers, one_stream, many_streams, artifacts, distances, word_errors)}
+
+
+def _apart(function: Callable[..., Result], *arguments: object) -> Result:
+    """In a process of its own, so that this one never holds the GPU."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+async def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument(
+        "--work", type=Path, default=Path("build/bench"), help="holds 16 GB of weights, and the results"
+    )
+    args = parser.parse_args()
+    model, results = args.work / "full", dict[str, Figures]()
+    if not (model / "model.safetensors").exists():
+        _apart(write_random_model, model)
+    os.environ["XDG_DATA_HOME"] = str(args.work.resolve())  # for the speakers that the runs make
+    for part in args.parts:
+        async for system, figures in PARTS[part](model):
+            results.setdefault(system, {}).update(figures)
+            print(*(f"{system}: {name} = {value:.4g}" for name, value in figures.items()), sep="\n", flush=True)
+            (args.work / "results.json").write_text(json.dumps(results, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -1,0 +1,40 @@
+"""How far each precision is from float32 at full size, teacher-forced, on weights with planted outliers."""
+
+import gc
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.upstream import follow, load_upstream
+from benchmarks.work import TEXT, Figures
+from vox8.models import load_runner
+from vox8.models.voxcpm2.forcing import Trace, trace
+from vox8.runner import Take
+from vox8.settings import LoadOptions, SpeechOptions
+
+_TAKE = Take(TEXT, 0, SpeechOptions(max_steps=8))
+
+
+def distances_from_float32(model: Path) -> Figures:
+    """The mean over patches of the error's norm, as a percentage of the patch's."""
+    teacher: Trace | None = None
+    made = {}
+    for name, quantization in [("vox8 BF16", "none"), ("vox8 FP8", "fp8")]:
+        runner = load_runner(model, LoadOptions(slots=1, quantization=quantization), SpeechOptions())
+        if runner.info.fallback_reason:
+            raise RuntimeError(runner.info.fallback_reason)
+        traced = trace(runner, _TAKE, teacher)
+        teacher, made[name] = teacher or traced, traced.patches
+    for dtype in ("bfloat16", "float32"):
+        gc.collect()
+        made[f"voxcpm {dtype}"], _ = follow(
+            load_upstream(model, dtype, "cuda"), teacher.patches, _TAKE.seed, target_text=TEXT
+        )
+    exact = made.pop("voxcpm float32")
+    return {
+        f"{name}, % from float32": float(
+            np.mean(np.linalg.norm(patches - exact, axis=1) / np.linalg.norm(exact, axis=1))
+        )
+        * 100
+        for name, patches in made.items()
+    }
