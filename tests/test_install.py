@@ -159,18 +159,21 @@ def test_the_package_speaks_on_a_bare_machine(bare_machine, tmp_path, listener):
 
 @needs_package
 def test_the_package_builds_tritons_driver_module_with_no_system_compiler(bare_machine, tmp_path):
-    """Against an empty libcuda, as there may be no driver here."""
-    program = """
-import os, pathlib, subprocess
+    """Against a libcuda whose functions do nothing, as there may be no driver here."""
+    program = r"""
+import os, pathlib, re, subprocess, sys
 from triton.backends.nvidia import driver
 from triton.runtime.build import _build
-pathlib.Path("empty.c").write_text("int nothing;")
-subprocess.run([os.environ["CC"], "-shared", "empty.c", "-o", "libcuda.so.1"], check=True)
+source = pathlib.Path(driver.dirname, "driver.c")
+names = set(re.findall(r"\bcu[A-Z][A-Za-z]+", source.read_text()))
+pathlib.Path("cuda.c").write_text("".join(f"void {name}() {{}} void {name}_v2() {{}}" for name in names))
+subprocess.run([os.environ["CC"], "-shared", "cuda.c", "-Wl,-soname,libcuda.so.1", "-o", "libcuda.so.1"], check=True)
 os.symlink("libcuda.so.1", "libcuda.so")
-arguments = ["cuda_utils", driver.dirname + "/driver.c", os.getcwd(), [os.getcwd()], driver.include_dirs]
-print(_build(*arguments, driver.libraries, *[[]] * (_build.__code__.co_argcount - 6)))
+arguments = ["cuda_utils", str(source), os.getcwd(), [os.getcwd()], driver.include_dirs, driver.libraries]
+_build(*arguments, *[[]] * (_build.__code__.co_argcount - 6))
+use = "import cuda_utils; print(cuda_utils.load_binary.__name__)"
+subprocess.run([sys.executable, "-c", use], env={"LD_LIBRARY_PATH": os.getcwd()}, check=True)
 """
     command = [PACKAGE / "scripts/python", "-c", program]
     built = subprocess.run(command, env=bare_machine, cwd=tmp_path, capture_output=True, text=True)
-    assert built.returncode == 0, built.stderr
-    assert b"PyInit_cuda_utils" in Path(built.stdout.strip()).read_bytes()
+    assert built.stdout == "load_binary\n", built.stderr
