@@ -14,7 +14,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import TypeVar
 
-from benchmarks import accuracy, served, words
+from benchmarks import accuracy, cpu, served, words
 from benchmarks.full_size import write_random_model
 from benchmarks.work import Figures
 
@@ -74,7 +74,13 @@ async def word_errors(model: Path) -> Results:
         yield "demo model", words.word_error_rates(Path(folder))
 
 
-PARTS = {part.__name__: part for part in (peers, one_stream, many_streams, artifacts, distances, word_errors)}
+async def on_cpu(model: Path) -> Results:
+    yield "vox8", {"CPU, s a patch": _apart(cpu.ours, model)}
+    for dtype in ("bfloat16", "float32"):  # The first is its default.
+        yield f"voxcpm {dtype}", {"CPU, s a patch": _apart(cpu.upstream, model, dtype)}
+
+
+PARTS = {part.__name__: part for part in (peers, one_stream, many_streams, artifacts, distances, word_errors, on_cpu)}
 
 
 def _apart(function: Callable[..., Result], *arguments: object) -> Result:

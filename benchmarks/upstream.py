@@ -13,7 +13,7 @@ def load_upstream(folder: Path, dtype: str, device: str) -> Any:
     from voxcpm.model.voxcpm2 import VoxCPM2Model, VoxCPMConfig
 
     config = VoxCPMConfig.model_validate_json((folder / "config.json").read_text())
-    config.dtype, config.max_length = dtype, 512
+    config.dtype = dtype
     with mock.patch.object(VoxCPMConfig, "model_validate_json", return_value=config):
         return VoxCPM2Model.from_local(str(folder), optimize=False, device=device)
 

@@ -78,6 +78,13 @@ def test_a_calibrated_scale_is_used_as_given(fused, plain, tile):
     assert relative_error(fused.linear(x, linear), plain.linear(x, replace(linear, input_scale=None))) > 0.04
 
 
+def test_a_calibrated_scale_applies_after_the_norm_and_saturates(fused, plain):
+    use(fused, TILES["held, FP8 input"])
+    residual, norm = Residual(torch.randn(1, 5, 256) * 30), Norm(torch.rand(256) + 0.5, 1e-5)
+    linear = fp8_linear(64, 256, input_scale=torch.tensor([1 / 448]))
+    assert relative_error(*(ops.norm_linear(residual, norm, linear)[1] for ops in (fused, plain))) < 0.01
+
+
 @pytest.mark.parametrize("tile", [TILES["held"], TILES["looped"], TILES["one row"]])
 def test_unpacking_gives_every_e4m3_value(unpacking, tile):
     use(unpacking, tile)

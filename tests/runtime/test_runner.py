@@ -81,10 +81,17 @@ def test_a_take_that_never_stops_is_a_runaway_unless_the_caller_cut_it(runner):
     assert outcomes == [(11, "runaway"), (11, "runaway"), (3, "done")]
 
 
+def test_a_transcript_that_leaves_no_room_is_dropped_unless_its_mode_was_asked_for(runner, clip):
+    take = Take("Hello.", 0, clip=clip, mode="both", transcript="မင်္ဂလာပါ " * 60)
+    assert np.array_equal(runner.prepare(take).tokens, runner.prepare(replace(take, mode="reference")).tokens)
+    with pytest.raises(InvalidInput, match="positions"):
+        runner.prepare(replace(take, options=SpeechOptions(clone_mode="both")))
+
+
 @pytest.mark.parametrize(
     ("take", "message"),
     [
-        (Take("hello " * 1100, 0), "of 2048 positions"),
+        (Take("hello " * 1300, 0), "of 1536 positions"),
         (Take("a\ud800", 0), "not valid Unicode"),
         (Take("Hello.", 0, clip={"speaker": np.zeros(192, np.float32)}), "not encoded by a VoxCPM2 model"),
     ],

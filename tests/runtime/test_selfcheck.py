@@ -5,6 +5,7 @@ import torch
 
 from vox8.models.voxcpm2 import selfcheck
 from vox8.models.voxcpm2.steps import Steps
+from vox8.nn.tuning import Disagreement
 from vox8.ops.plain import Ops
 
 
@@ -44,7 +45,7 @@ def check(runner, ops):
     ],
 )
 def test_wrong_ops_are_caught_and_the_stage_is_named(runner, ops, stage):
-    with pytest.raises(selfcheck.Disagreement, match=stage):
+    with pytest.raises(Disagreement, match=stage):
         check(runner, ops(torch.float32))
 
 

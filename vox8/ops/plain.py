@@ -9,6 +9,7 @@ from itertools import groupby
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from vox8.ops.operands import FP8, FP8_MAX, CacheRows, Convolution, Heads, Linear, Norm, Residual
 
@@ -24,10 +25,13 @@ class Ops:
             rounded = (x.float() / linear.input_scale).clamp(-FP8_MAX, FP8_MAX).to(FP8).float() * linear.input_scale
         if linear.scale is not None:
             weight = weight.to(self.dtype)
-        y = F.linear(rounded.to(weight.dtype), weight)
+        y = self.multiply(rounded.to(weight.dtype), weight)
         if linear.scale is not None:
             y = y * linear.scale
         return (y if linear.bias is None else y + linear.bias).to(x.dtype)
+
+    def multiply(self, x: Tensor, weight: Tensor) -> Tensor:
+        return F.linear(x, weight)
 
     def linear_parts(self, x: Tensor, linear: Linear) -> Tensor:
         """[rows, in] -> parts."""
@@ -52,7 +56,7 @@ class Ops:
         """Unmasked attention within each run of `length` rows of QKV parts, for the `kept` rows of each run."""
         positions = torch.arange(qkv.shape[1], device=qkv.device) % length
         q, k, v = (x.unflatten(0, (-1, length)).transpose(1, 2) for x in self._split_heads(qkv, heads, positions))
-        attended = F.scaled_dot_product_attention(q[:, :, kept], k, v, enable_gqa=True)
+        attended = _attend(q[:, :, kept], k, v)
         return attended.transpose(1, 2).reshape(-1, heads.queries * heads.dim)
 
     def cached_attention(self, qkv: Tensor, heads: Heads, cache: Tensor, rows: CacheRows) -> Tensor:
@@ -66,7 +70,7 @@ class Ops:
             keys, values = cache[start : start + span].permute(1, 2, 0, 3)[:, None]
             visible = torch.arange(span, device=q.device) <= rows.positions[these, None]
             queries = q[these].transpose(0, 1)[None]
-            result = F.scaled_dot_product_attention(queries, keys, values, visible, enable_gqa=True)
+            result = _attend(queries, keys, values, visible)
             attended[these], row = result[0].transpose(0, 1), these.stop
         return attended.flatten(1)
 
@@ -127,6 +131,12 @@ class Ops:
             rotated = torch.cat([low * cos - high * sin, high * cos + low * sin], -1)
         q, k = rotated.to(self.dtype).split([heads.queries, heads.keys], 1)
         return q, k, v.to(self.dtype)
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None = None) -> Tensor:
+    # Not cuDNN's, which would build a kernel for each new length.
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        return F.scaled_dot_product_attention(q, k, v, visible, enable_gqa=True)
 
 
 def _total(parts: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """Whisper as the judge of whether audio says the words that it should."""
 
+from typing import Any
+
 import soxr
 import torch
 from torchaudio.functional import edit_distance
@@ -17,7 +19,7 @@ _TOKENS_A_SECOND = 8  # well above speech; it bounds the time that Whisper spend
 class Listener:
     def __init__(self, model: str = DEFAULT_LISTENER) -> None:
         try:
-            self._processor = WhisperProcessor.from_pretrained(model)
+            self._processor: Any = WhisperProcessor.from_pretrained(model)
             self._model = WhisperForConditionalGeneration.from_pretrained(model)
         except OSError as error:
             raise LoadError(f"cannot load the listener {model}: {error}") from None

@@ -1,9 +1,9 @@
 """From a folder to a runner on the fastest path that gives right audio."""
 
-import gc
 import logging
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -17,12 +17,15 @@ from vox8.models.voxcpm2.runner import VoxCPM2Runner
 from vox8.models.voxcpm2.steps import Steps
 from vox8.models.voxcpm2.weights import Precision
 from vox8.nn.device import choose_device, device_name, has_bfloat16, working_on
+from vox8.nn.tuning import PLAIN, first_working_path
+from vox8.ops.onednn import OneDnnOps
 from vox8.runner import RunnerInfo
 from vox8.settings import LoadOptions, SpeechOptions
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from vox8.ops.triton.launch import Card
 
-_PLAIN = "plain PyTorch"
+log = logging.getLogger(__name__)
 
 
 def load(folder: Path, options: LoadOptions, defaults: SpeechOptions) -> VoxCPM2Runner:
@@ -35,10 +38,9 @@ def load(folder: Path, options: LoadOptions, defaults: SpeechOptions) -> VoxCPM2
     try:
         with working_on(device):
             model = read_model(folder, config, choose_precision(device, options), options.lora)
-            tuned, path, reason = None, _PLAIN, ""
-            if options.optimize and device.type == "cuda":
-                tuned, path, reason = _tune(model, prompts, layout)
-            steps = tuned or Steps(model, *layout)
+            steps, path, reason = (
+                _fastest(model, prompts, layout) if options.optimize else (Steps(model, *layout), PLAIN, "")
+            )
             torch.cuda.empty_cache()
     except SynthesisError as error:
         hint = "fewer slots, a shorter context or optimize:false may load"
@@ -66,32 +68,22 @@ def choose_precision(device: torch.device, options: LoadOptions) -> Precision:
     return Precision(device, torch.bfloat16, torch.float16 if options.optimize else torch.float32, fp8)
 
 
-def _tune(model: Model, prompts: PromptBuilder, layout: tuple[int, int, int]) -> tuple[Steps | None, str, str]:
-    """The first path that builds and agrees with the plain one, its name, and why the best one is not in use."""
-    if not has_bfloat16(model.device):
-        return None, _PLAIN, "the kernels need a card of compute capability 8.0 or more"
-    try:
+def _fastest(model: Model, prompts: PromptBuilder, layout: tuple[int, int, int]) -> tuple[Steps, str, str]:
+    """The steps, their path's name, and why a faster one is not in use."""
+    if model.device.type == "cpu" and torch.backends.mkldnn.is_available():
+        return Steps(replace(model, ops=OneDnnOps(model.ops.dtype)), *layout), "PyTorch with oneDNN", ""
+
+    def checked(card: "Card") -> Steps:
         from vox8.models.voxcpm2.tuned import tuned_steps
-        from vox8.ops.triton.launch import Card
-    except ImportError as error:
-        return None, _PLAIN, f"Triton cannot be imported: {error}"
-    card, reason = Card.of(model.device), ""
-    paths = {card: "Triton kernels, CUDA graphs"}
-    paths.setdefault(replace(card, overlaps=False, has_fp8=False), "basic Triton kernels, CUDA graphs")
-    for features, path in paths.items():
-        try:
-            with working_on(model.device):
-                steps = tuned_steps(model, features, *layout)
-                selfcheck.check(steps, Steps(model, 1, selfcheck.CONTEXT, layout[2]), prompts, layout[2])
-            return steps, path, reason
-        except SynthesisError:  # Out of memory, or a lost device: the next path would fare no better.
-            raise
-        except Exception as error:  # Compilers, drivers and graph capture fail in many ways.
-            log.debug("%s failed", path, exc_info=True)
-            reason = reason or f"the tuned path failed: {' '.join(str(error).split())[-300:]}"
-            steps = None
-        gc.collect()
-    return None, _PLAIN, reason
+
+        steps = tuned_steps(model, card, *layout)
+        selfcheck.check(steps, Steps(model, 1, selfcheck.CONTEXT, layout[2]), prompts, layout[2])
+        return steps
+
+    steps, path, reason = (
+        first_working_path(model.device, checked) if model.device.type == "cuda" else (None, PLAIN, "")
+    )
+    return (steps, f"{path}, CUDA graphs", reason) if steps else (Steps(model, *layout), path, reason)
 
 
 def _describe_weights(model: Model) -> str:

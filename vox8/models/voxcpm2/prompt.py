@@ -1,7 +1,7 @@
 """From a take to the positions that the model reads before it speaks."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ SPEECH_START, REFERENCE_START, REFERENCE_END = 101, 103, 104
 AUDIO = -1  # in place of a token id
 WARM_UP_PATCHES = 3  # of a continued clip, run through the vocoder so that speech does not start from silence
 
+_ENOUGH_PATCHES = 256  # 41 s: longer than any segment, however many tokens its script takes
 _CHINESE_WORD = re.compile("[\u4e00-\u9fff]{2,}")
 
 
@@ -68,14 +69,16 @@ class PromptBuilder:
             clips.append(self._clip(take, "continuation"))
             tokens += [AUDIO] * len(clips[-1])
 
-        spoken, room = len(self.token_ids(take.text)), self._context - len(tokens)
-        if room <= spoken:  # Speech takes more than a patch a token.
+        cap = int(len(self.token_ids(take.text)) * options.retry_badcase_ratio_threshold + 10)
+        room = self._context - len(tokens)
+        if room < min(cap, _ENOUGH_PATCHES, self._context // 2):
+            if continued and options.clone_mode == "auto":  # A transcript in a script of one token a byte can be long.
+                return self.build(replace(take, mode="reference"))
             raise InvalidInput(
                 f"the voice and the text take {len(tokens)} of {self._context} positions, which leaves too few for "
                 "the speech: use a shorter clip or raise the context option"
             )
-        cap = min(int(spoken * options.retry_badcase_ratio_threshold + 10), room)
-        limit = min(cap, options.max_steps or cap)
+        limit = min(cap, room, options.max_steps or cap)
         ids = np.array(tokens, np.int64)
         patches = np.zeros((len(ids), self._config.patch_values), np.float32)
         if clips:

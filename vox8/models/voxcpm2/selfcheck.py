@@ -4,7 +4,8 @@ Free-running audio diverges under any change of rounding, so each stage starts f
 captured size is checked, because each has its own tiles.
 """
 
-import logging
+import functools
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -12,49 +13,49 @@ from torch import Tensor
 
 from vox8.models.voxcpm2.prompt import Prompt, PromptBuilder
 from vox8.models.voxcpm2.steps import PatchRow, PromptPiece, Steps
+from vox8.nn.tuning import Disagreement, require_close
 from vox8.runner import Take
-
-log = logging.getLogger(__name__)
 
 CONTEXT = 64  # positions that the check needs
 _CLIP_PATCHES = 10  # more than one chunk of the clip encoder, and most of the prompt
-# Of a row's norm. FP8 inputs and the quantiser's flipped levels account for up to 0.1; a wrong kernel gives about 1.
-_TOLERANCE = 0.3
+# Of a row's norm, where a wrong kernel gives 1 or more. Rounding and the quantiser's flipped levels give up to 0.1, and
+# up to 0.35 where calibrated scales make both paths round every product's input, each in its own way.
+_TOLERANCE, _STATIC_TOLERANCE = 0.3, 0.6
 
-
-class Disagreement(Exception):
-    """The tuned path does not compute what the plain one does."""
+Compare = Callable[[str, Tensor, Tensor], object]
 
 
 def check(tuned: Steps, plain: Steps, prompts: PromptBuilder, solver_steps: int) -> None:
+    static = any(linear.input_scale is not None for linear in plain.model.weights.quantizable())
+    compare = functools.partial(require_close, tolerance=_STATIC_TOLERANCE if static else _TOLERANCE)
     seconds = np.arange(_CLIP_PATCHES * plain.model.config.samples_in_a_patch, dtype=np.float32) / 16000
     hum = sum(
         np.sin(2 * np.pi * harmonic * (110 + 30 * seconds) * seconds) / (6 * harmonic) for harmonic in range(1, 9)
     )
     clips = np.stack([hum, np.flip(hum)])
     latents = plain.encode_clips(clips)
-    _compare("the clip encoder", torch.from_numpy(tuned.encode_clips(clips)), torch.from_numpy(latents))
+    compare("the clip encoder", torch.from_numpy(tuned.encode_clips(clips)), torch.from_numpy(latents))
     prompt = prompts.build(Take("Hello", 0, clip={"reference": latents[0], "continuation": latents[1]}, mode="both"))
-    _check_prompts(tuned, plain, prompt)
-    _check_patches(tuned, plain, prompt, solver_steps)
+    _check_prompts(tuned, plain, prompt, compare)
+    _check_patches(tuned, plain, prompt, solver_steps, compare)
 
 
-def _check_prompts(tuned: Steps, plain: Steps, prompt: Prompt) -> None:
+def _check_prompts(tuned: Steps, plain: Steps, prompt: Prompt, compare: Compare) -> None:
     """Leaves the prompt in every slot."""
     whole = range(len(prompt.tokens))
     for steps in (tuned, plain):
         steps.reset(0, prompt)
-    _compare("the vocoder's warm-up", tuned.state.vocoder_history[:1], plain.state.vocoder_history[:1])
+    compare("the vocoder's warm-up", tuned.state.vocoder_history[:1], plain.state.vocoder_history[:1])
     plain.read_prompts([PromptPiece(0, prompt, whole)])
     for size in tuned.prefill.sizes:
         tuned.state.flow_context.zero_()
         tuned.read_prompts([PromptPiece(0, prompt, whole)] * (size // len(whole)))
-        _compare(f"reading {size} positions", tuned.state.flow_context[0], plain.state.flow_context[0])
+        compare(f"reading {size} positions", tuned.state.flow_context[0], plain.state.flow_context[0])
     for slot in range(1, tuned.slots):
         tuned.read_prompts([PromptPiece(slot, prompt, whole)])
 
 
-def _check_patches(tuned: Steps, plain: Steps, prompt: Prompt, solver_steps: int) -> None:
+def _check_patches(tuned: Steps, plain: Steps, prompt: Prompt, solver_steps: int, compare: Compare) -> None:
     noise = np.random.default_rng(0).standard_normal(prompt.patches.shape[1], np.float32)
     rows = [PatchRow(slot, len(prompt.tokens), noise, 2.0, solver_steps) for slot in range(tuned.slots)]
     context, history = plain.state.flow_context[0].clone(), plain.state.vocoder_history[0].clone()
@@ -73,11 +74,11 @@ def _check_patches(tuned: Steps, plain: Steps, prompt: Prompt, solver_steps: int
     for size in tuned.patch.sizes:
         rewind(size)
         tuned.refine(size)
-        _compare(f"the solver at {size} streams", (tuned.latents(size) - start).flatten(1), move)
+        compare(f"the solver at {size} streams", (tuned.latents(size) - start).flatten(1), move)
         tuned.latents(size).copy_(spoken)
         tuned.finish(size)
-        _compare(f"the vocoder at {size} streams", tuned.results(size)[:, :-1], plain.results(1)[:, :-1])
-        _compare(f"the LMs at {size} streams", tuned.state.flow_context[:size], plain.state.flow_context[:1])
+        compare(f"the vocoder at {size} streams", tuned.results(size)[:, :-1], plain.results(1)[:, :-1])
+        compare(f"the LMs at {size} streams", tuned.state.flow_context[:size], plain.state.flow_context[:1])
 
         # A step as it is served runs the same kernels as its pieces, so any difference is a race.
         rewind(size)
@@ -87,11 +88,3 @@ def _check_patches(tuned: Steps, plain: Steps, prompt: Prompt, solver_steps: int
             piece(size)
         if not all(map(torch.equal, served, (tuned.results(size)[:, :-1].cpu(), tuned.state.flow_context[:size]))):
             raise Disagreement(f"a patch at {size} streams does not repeat")
-
-
-def _compare(stage: str, got: Tensor, wanted: Tensor) -> None:
-    got, wanted = got.float(), wanted.float()
-    error = float(((got - wanted).norm(dim=-1) / wanted.norm(dim=-1).clamp_min(1e-3)).max())
-    log.debug("%s differs from the plain path by %.4f", stage, error)
-    if not error <= _TOLERANCE:  # NaN fails too.
-        raise Disagreement(f"{stage} differs from the plain path by {error:.2f} of its size")

@@ -14,9 +14,9 @@ from vox8.nn.device import download, upload
 from vox8.nn.graphs import Branch, Sized
 from vox8.ops.operands import CacheRows
 
-_BATCH_SIZES = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
+_BATCH_SIZES = (1, 2, 4, 8, 12, 16, 20, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256)
 _PREFILL_SIZES = (32, 64, 128, 256, 512, 1024)
-_CLIP_CHUNK_PATCHES = 8
+_CLIP_CHUNK_PATCHES = 4
 
 
 class PromptPiece(NamedTuple):
