@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +15,7 @@ from vox8.models.folder import read_config
 from vox8.narration import Narration
 from vox8.request import Request
 from vox8.settings import DEFAULT_MODEL, LoadOptions, SpeechOptions, split_options
+from vox8.settings.speech import VOXCPM_OPTIONS, ZONOS2_OPTIONS
 from vox8.speech import LiveSpeech, Speech
 from vox8.studio import Studio
 from vox8.text.language import language_code
@@ -24,21 +25,21 @@ from vox8.voices.finder import VoiceFinder
 from vox8.voices.library import name_key
 from vox8.voices.voice import DEFAULT, RANDOM, Voice
 
-SEGMENT_SECONDS = 12.0  # Cloned speech is reported to distort from about 20 s, or 100 Chinese characters.
-
 Kind = TypeVar("Kind", bound=Speech)
 
 
 class Engine:
     def __init__(self, model: str | Path = DEFAULT_MODEL, **options: object) -> None:
-        """`model` is a folder, a hub id or "demo". `options` are load options and the speech options' defaults."""
+        """`model` is a folder, a GGUF file, a hub id or "demo". `options` are load options and speech defaults."""
         load, speech = split_options(options, LoadOptions, SpeechOptions)
         self.options = LoadOptions().updated(load)
         self.defaults = SpeechOptions().updated(_given(speech))
         self.runner = load_runner(model, self.options, self.defaults)
         self.info = self.runner.info
+        self._foreign_options = (VOXCPM_OPTIONS | ZONOS2_OPTIONS) - self.info.own_options
+        self._refuse_foreign(speech)
         self.voices = VoiceLibrary(self.options.voices_dir, self.info.folder / "voices")
-        self._segment_seconds = _segment_seconds(self.info.folder)
+        self._segment_seconds = _segment_seconds(self.info.folder) or self.info.segment_seconds
         self._studio = Studio(self.runner, self.options, self.voices.folder)
         self.scheduler = self._studio.scheduler
         self._finder = VoiceFinder(self.voices, self.info, self._studio.encode, self.options.models_dir)
@@ -89,6 +90,7 @@ class Engine:
 
     def _open(self, request: Request, kind: type[Kind]) -> Kind:
         given = _given(request.options)
+        self._refuse_foreign(given)
         options = self.defaults.updated(given)
         voice = self._voice_for(request, options, given)
         if voice.settings:
@@ -108,6 +110,12 @@ class Engine:
             narration.close()
             raise
         return kind(narration, chunks, options.sample_rate or self.info.sample_rate, seed)
+
+    def _refuse_foreign(self, names: Iterable[str]) -> None:
+        """A saved voice's settings are spared: it serves every model, and each reads its own."""
+        if foreign := self._foreign_options.intersection(names):
+            owner = "VoxCPM" if min(foreign) in VOXCPM_OPTIONS else "ZONOS2"
+            raise InvalidInput(f"option {min(foreign)} is for {owner} models, and this one is {self.info.family}")
 
     def _voice_for(self, request: Request, options: SpeechOptions, given: Mapping[str, object]) -> Voice:
         """The load's `ref_text` is that of the load's voice or, if there is none, of clips that come without one."""
@@ -137,11 +145,11 @@ def _given(options: Mapping[str, object]) -> dict[str, object]:
     }
 
 
-def _segment_seconds(folder: Path) -> float:
+def _segment_seconds(folder: Path) -> float | None:
     """A model that was trained on short passages says so in its config.json, under "vox8"."""
     settings = read_config(folder).get("vox8", {}) if (folder / "config.json").exists() else {}
     try:
         checked = SpeechOptions().updated({"segment_seconds": settings.get("segment_seconds")})
     except (InvalidInput, AttributeError) as error:
         raise LoadError(f'cannot use "vox8" in {folder / "config.json"}: {error}') from None
-    return checked.segment_seconds or SEGMENT_SECONDS
+    return checked.segment_seconds

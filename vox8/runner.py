@@ -9,10 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vox8.settings import SpeechOptions
+from vox8.settings.speech import VOXCPM_OPTIONS
 
 Samples = NDArray[np.float32]  # mono, within [-1, 1]
 EncodedClip = Mapping[str, NDArray[np.float32]]  # named arrays that only the family reads
 CloneMode = Literal["reference", "continuation", "both"]
+# Both the `clip_encoder` and the one array of a family that clones from an embedding, such as a `.npy` file holds.
+SPEAKER_VECTOR = "speaker-vector"
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class RunnerInfo:
     fallback_reason: str = ""  # why the tuned path is not in use, if it was asked for
     clone_modes: tuple[CloneMode, ...] = ("reference", "continuation", "both")
     takes_style: bool = True
+    own_options: frozenset[str] = VOXCPM_OPTIONS  # those that it acts on, of the options that not every family has
+    segment_seconds: float = 12.0  # Cloned speech is reported to distort from about 20 s, or 100 Chinese characters.
 
 
 class Output(NamedTuple):

@@ -12,7 +12,7 @@ _OTHER_SPELLINGS = {"ref_text": ["--reference-text"]}
 
 def add_model_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "-m", "--model", default=DEFAULT_MODEL, help="A folder, a hub id or demo. Default: %(default)s."
+        "-m", "--model", default=DEFAULT_MODEL, help="A folder, a .gguf file, a hub id or demo. Default: %(default)s."
     )
 
 

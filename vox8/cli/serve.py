@@ -27,10 +27,10 @@ def run(args: argparse.Namespace) -> int:
     options = ServerOptions().updated(inherited | flags)
 
     from vox8.engine import Engine
-    from vox8.models.folder import find_folder
+    from vox8.models.folder import find_model
     from vox8.serve.http.process import Server
 
     # Looked up once, so that a load after an idle unload needs no network and finds the same weights.
-    folder = functools.cache(lambda: find_folder(args.model))
-    Server(lambda: Engine(folder(), **load, **speech), options).run_until_stopped()
+    path = functools.cache(lambda: find_model(args.model))
+    Server(lambda: Engine(path(), **load, **speech), options).run_until_stopped()
     return 0

@@ -6,14 +6,21 @@ import sys
 from pathlib import Path
 
 from vox8.errors import LoadError
-from vox8.models.folder import find_folder, read_config
+from vox8.models.folder import find_model, read_config
+from vox8.models.zonos2.files import find_backbone
 from vox8.runner import Runner
 from vox8.settings import LoadOptions, SpeechOptions
 
 
 def load_runner(model: str | Path, options: LoadOptions, defaults: SpeechOptions) -> Runner:
     """`defaults` tells a family which requests to make fastest."""
-    folder = find_folder(model)
+    folder = find_model(model)
+    if backbone := find_backbone(folder):
+        from vox8.models.zonos2.load import load as load_zonos2
+
+        return load_zonos2(backbone, options)
+    if options.expert_cache is not None:
+        raise LoadError(f"option expert_cache is for ZONOS2 models, and {folder} holds none")
     architecture = str(read_config(folder).get("architecture", "voxcpm")).lower()
     if architecture == "voxcpm2":
         from vox8.models.voxcpm2.load import load

@@ -7,6 +7,16 @@ from typing import Any
 from vox8.errors import LoadError
 
 DEMO_FOLDER = Path(__file__).parent.parent / "demo"
+ZONOS2_GGUF = "Zyphra/ZONOS2-GGUF"
+
+# Of a repository that holds one model several times over.
+_NEEDED_FILES = {ZONOS2_GGUF.lower(): ["zonos2-q8_0.gguf", "dac.gguf", "spk-encoder.gguf"]}
+
+
+def find_model(model: str | Path) -> Path:
+    """A GGUF file, or else the model's folder."""
+    path = Path(model).expanduser()
+    return path if path.suffix == ".gguf" and path.is_file() else find_folder(model)
 
 
 def find_folder(model: str | Path) -> Path:
@@ -17,13 +27,13 @@ def find_folder(model: str | Path) -> Path:
     if path.is_dir():
         return path
     if path.exists():
-        raise LoadError(f"{path} is a file; name the folder that holds the model's config.json")
+        raise LoadError(f"{path} is a file; name the folder that holds the model's config.json, or a .gguf file")
     if isinstance(model, Path) or model.count("/") != 1 or model.startswith(("/", ".", "~")):
         raise LoadError(f'there is no folder {model}; a model is a folder, a hub id such as owner/name, or "demo"')
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(model))
+        return Path(snapshot_download(model, allow_patterns=_NEEDED_FILES.get(model.lower())))
     except (OSError, ValueError) as error:
         reason = " ".join(str(error).split())
         raise LoadError(f"{model} is not a folder here and could not be downloaded: {reason}") from None

@@ -35,11 +35,18 @@ class LoadOptions(Options):
     )
     optimize: bool = Field(default=True, description="Use Triton kernels and CUDA graphs. Off is plain eager PyTorch.")
     quantization: Literal["auto", "fp8", "none"] = Field(
-        default="auto", description="`fp8` or `none` (BF16 on a GPU, float32 on a CPU). `auto` is FP8 on a GPU only."
+        default="auto",
+        description="`fp8` or `none` (BF16 on a GPU, float32 on a CPU). `auto` is FP8 on a GPU only (ZONOS2: int8).",
     )
     slots: int = Field(default=8, ge=1, le=256, description="Segments that are spoken at once.")
     context: int = Field(
-        default=2048, ge=64, le=8192, description="Positions that one slot holds: clip, text and speech."
+        default=1536, ge=64, le=8192, description="Positions that one slot holds: clip, text and speech. ZONOS2: 2048."
+    )
+    expert_cache: int | None = Field(
+        default=None,
+        ge=16,
+        le=4096,
+        description="ZONOS2: keep the experts in host memory, and this many of the busiest (19 MB each) on the card.",
     )
     max_queue: int = Field(default=256, ge=0, le=4096, description="Requests that may wait when every slot is busy.")
     threads: int | None = Field(default=None, ge=1, le=1024, description="CPU threads. PyTorch chooses by default.")

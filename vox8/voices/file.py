@@ -17,6 +17,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from vox8.audio.clip import MAX_CLIP_BYTES
 from vox8.errors import InvalidInput
+from vox8.runner import SPEAKER_VECTOR
+from vox8.voices.embedding import is_embedding, read_embedding
 from vox8.voices.voice import Clip, Voice, checked_settings
 
 SUFFIX = ".voice"
@@ -89,7 +91,9 @@ def checked_header(**fields: Any) -> Header:
 
 
 def parse_any(data: bytes) -> VoiceFile:
-    """Whatever is not a `.voice` file is taken for a clip."""
+    """Whatever is neither a `.voice` file nor a speaker embedding is taken for a clip."""
+    if is_embedding(data):
+        return VoiceFile(Header(encoder=SPEAKER_VECTOR), None, {SPEAKER_VECTOR: read_embedding(data)})
     if data[8:10] == b'{"' and _header_size(data) <= _LONGEST_HEADER and len(data) <= LARGEST:
         return parse(data)
     return VoiceFile(Header(), data)

@@ -74,7 +74,8 @@ def create_app(resident: Resident, options: ServerOptions) -> FastAPI:
 
 
 def _add_model_lists(app: FastAPI, resident: Resident) -> None:
-    created, config = int(time.time()), read_config(resident.info.folder)
+    created, folder = int(time.time()), resident.info.folder
+    config = read_config(folder) if (folder / "config.json").exists() else {}
 
     @app.get("/v1/models")
     async def openai_models() -> dict[str, Any]:

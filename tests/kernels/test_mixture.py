@@ -1,0 +1,81 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tests.compare import relative_error
+from tests.zonos2.rig import VECTORS, sampler_vectors
+from vox8.models.zonos2 import selfcheck
+from vox8.models.zonos2.load import read_model
+from vox8.models.zonos2.sources import open_source
+from vox8.models.zonos2.steps import Steps
+from vox8.nn.experts import stack_of
+from vox8.ops.mixture import Experts, HeadNorm, MixtureOps, Route
+from vox8.ops.operands import CacheRows, Heads
+from vox8.ops.triton.mixture import FusedMixtureOps
+from vox8.settings import LoadOptions
+
+PLAIN = MixtureOps(torch.float32)
+
+
+@pytest.fixture
+def kernels(dtype, card):
+    return FusedMixtureOps(dtype, card)
+
+
+@pytest.mark.parametrize(
+    ("rows", "choices", "rounded", "moved"),
+    [(1, 1, True, False), (2, 2, True, True), (1, 1, False, False), (9, 2, True, True), (140, 1, False, False)],
+)
+def test_experts(kernels, dtype, rows, choices, rounded, moved):
+    keeping = torch.int8 if rounded else dtype, torch.get_default_device()
+    gate_up, down = (stack_of([torch.randn(4, *shape) / 8], *keeping) for shape in ((192, 64), (64, 96)))
+    experts = Experts(4, gate_up, down, torch.tensor([2, 0, 3, 1], dtype=torch.int32) if moved else None)
+    chosen = (torch.rand(rows, 4) * torch.tensor([1, 0, 2, 1])).topk(choices).indices.int()  # one idle, one crowded
+    x, route = torch.randn(rows, 64).to(dtype), Route(chosen, torch.rand(rows, choices), None)
+    got, wanted = kernels.mix(x, route, experts), PLAIN.mix(x.float(), route, experts)
+    assert relative_error(got.float().sum(0), wanted.sum(0)) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("starts", "positions", "processors"),
+    [([0], [290], 4), ([300, 0], [0, 70], 132), ([0, 300], [64, 129], 1), ([0, 0, 0, 300], [63, 64, 65, 0], 132)],
+)
+def test_gated_attention(dtype, card, starts, positions, processors):
+    angles = torch.rand(300, 16) * 6
+    heads, norm = Heads(4, 2, 32, torch.stack([angles.cos(), angles.sin()], 1)), HeadNorm(torch.rand(4) + 1, 1e-6)
+    rows = CacheRows(torch.tensor(starts), torch.tensor(positions), len(set(starts)) == len(starts))
+    qkvg, cache = torch.randn(2, len(starts), 8 * 32 + 16).to(dtype), torch.randn(600, 2, 2, 32).to(dtype)
+    plain_cache = cache.float()
+    got = FusedMixtureOps(dtype, replace(card, processors=processors)).gated_attention(qkvg, heads, norm, cache, rows)
+    assert relative_error(got, PLAIN.gated_attention(qkvg, heads, norm, plain_cache, rows)) < 0.02
+    assert (cache - plain_cache).abs().max() < 0.05
+
+
+def test_the_sampler_draws_the_plain_ones_codes_and_marks_logits_that_are_not_numbers(kernels):
+    device, outcomes = torch.get_default_device(), []
+    for ops in (kernels, PLAIN):
+        with torch.device("cpu"):
+            made = sampler_vectors()[:2]
+        sampler, draws = (x._make(part.to(device) if torch.is_tensor(part) else part for part in x) for x in made)
+        raw = draws.logits.flatten(1).clone()
+        raw[1, 5] = torch.nan
+        ops.sample(raw, sampler, draws)
+        notes = sampler.latest, (sampler.drawn_at == 60).int().argmax(2)
+        assert all(torch.equal(note[draws.codes >= 0], draws.codes[draws.codes >= 0]) for note in notes)
+        outcomes.append(draws.codes.tolist())
+    assert outcomes[0] == outcomes[1]
+    assert outcomes[0][1][0] == -1
+
+
+def test_a_model_on_kernels_passes_the_check_against_the_plain_path(kernels, dtype):
+    device = torch.get_default_device()
+    kernels.linear = PLAIN.linear  # The interpreter takes half a minute over the output head.
+    with torch.device("cpu"):
+        model = read_model(open_source(VECTORS / "model.safetensors"), LoadOptions(), device, dtype)
+        # A dense layer, a mixture with no carried state, and one with it and two choices.
+        weights = replace(model.weights, layers=[model.weights.layers[index] for index in (0, 2, 5)])
+        weights.layers[2] = weights.layers[2]._replace(mlp=weights.layers[2].mlp._replace(number=1))
+        steps = Steps(replace(model, weights=weights, ops=kernels), None, 1, 16)
+        errors = selfcheck.check_backbone(steps, 6)
+    assert max(errors) < 0.05

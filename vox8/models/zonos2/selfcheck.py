@@ -1,0 +1,123 @@
+"""Checking the tuned path against the plain one, on the loaded weights and the actual card.
+
+Rounding turns a near-tie in a router into another expert, and then everything differs. So the plain path is made to
+follow the tuned one's choices, and each of those must be all but its own best. Every size is checked.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vox8.models.zonos2.config import CODEBOOK_SIZE, CODEBOOKS, TEXT_PAD
+from vox8.models.zonos2.prompt import Prompt
+from vox8.models.zonos2.steps import PromptPiece, Steps
+from vox8.nn.tuning import Disagreement, require_close
+from vox8.ops import sampling
+from vox8.ops.mixture import MixtureOps
+
+_TOLERANCE = 0.15  # of a row's norm; a wrong kernel gives about 1
+_REGRET = 0.02  # of probability, which a chosen expert may lack against the best one, on average
+_POSITIONS = 200  # several blocks of the attention kernel
+_PIECES = 16  # streams with prompts of their own; the rest repeat these
+
+
+class Errors(NamedTuple):
+    """The worst of each that the check met."""
+
+    cache: float
+    logits: float
+    regret: float
+
+
+class _Following(MixtureOps):
+    """Takes `chosen` as it finds it."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__(dtype)
+        self.regrets: list[Tensor] = []
+
+    def choose(self, merits: Tensor, chosen: Tensor) -> None:
+        self.regrets.append((merits.topk(chosen.shape[1]).values - merits.gather(1, chosen.long())).abs().flatten())
+
+
+def check(tuned: Steps) -> None:
+    check_backbone(tuned, _POSITIONS)
+    random = np.random.default_rng(0)
+    for size in tuned.vocode.sizes:
+        frames = random.integers(CODEBOOK_SIZE, size=(size, CODEBOOKS))
+        got = torch.from_numpy(tuned.decode(frames, range(size))())
+        wanted = tuned.codec.decode(torch.from_numpy(frames).to(tuned.model.device))
+        require_close(f"decoding {size} frames", got, wanted.cpu(), _TOLERANCE)
+
+
+def check_backbone(tuned: Steps, positions: int) -> Errors:
+    ops, length = _Following(tuned.model.ops.dtype), min(positions, tuned.context - 2)
+    plain = Steps(replace(tuned.model, ops=ops), tuned.codec, min(tuned.slots, _PIECES), length + 2)
+    plain.chosen = tuned.chosen
+    random = np.random.default_rng(0)
+    prompts = [_prompt(random, max(4, length >> slot), tuned.model.config.speaker_width) for slot in range(plain.slots)]
+    cache = _check_prompts(tuned, plain, prompts)
+    logits = max(_check_step(tuned, plain, prompts, size) for size in tuned.step.sizes)
+    regret = max((float(regrets.mean()) for regrets in ops.regrets if len(regrets) > 8), default=0.0)
+    if not regret <= _REGRET:
+        raise Disagreement(f"a router's choices fall {regret:.2f} short of the plain path's")
+    return Errors(cache, logits, regret)
+
+
+def _prompt(random: np.random.Generator, length: int, speaker_width: int) -> Prompt:
+    rows = random.integers([*[CODEBOOK_SIZE] * CODEBOOKS, TEXT_PAD], size=(length + 1, CODEBOOKS + 1))
+    settings = sampling.Settings(1.15, 106, random.choice([0.8, 1]), random.choice([0.18, 0]), 1.2, 50, 8)
+    return Prompt(rows, random.standard_normal(speaker_width, np.float32), settings, length, 2, False)
+
+
+def _cells(steps: Steps, slot: int, count: int) -> Tensor:
+    return steps.cache[:, slot * steps.context :][:, :count]
+
+
+def _check_prompts(tuned: Steps, plain: Steps, prompts: Sequence[Prompt]) -> float:
+    """Leaves a prompt in every slot."""
+    errors = []
+    for slot, prompt in enumerate(prompts):
+        length = len(prompt.rows) - 1
+        for steps in (tuned, plain):
+            steps.reset(slot, prompt)
+        for span in (range(length // 4), range(length // 4, length)):
+            for steps in (tuned, plain):
+                steps.read_prompts([PromptPiece(slot, prompt, span)])
+        got, wanted = (_cells(steps, slot, length).flatten(2) for steps in (tuned, plain))
+        errors.append(require_close(f"reading {length} positions", got, wanted, _TOLERANCE))
+    for slot in range(plain.slots, tuned.slots):
+        _cells(tuned, slot, plain.context).copy_(_cells(tuned, slot % plain.slots, plain.context))
+    return max(errors)
+
+
+def _check_step(tuned: Steps, plain: Steps, prompts: Sequence[Prompt], size: int) -> float:
+    """The plain path takes the last streams, so that those furthest into the batch are checked."""
+    slots, last = range(size), range(max(0, size - plain.slots), size)
+    for slot in slots:
+        tuned.reset(slot, prompts[slot % plain.slots])
+    positions = [len(prompts[slot % plain.slots].rows) - 1 for slot in slots]
+    # Codes that the sampler has to penalise.
+    tuned.sampler.drawn_at[:, :, ::3] = tuned.context
+    before = tuned.sampler._replace(drawn_at=tuned.sampler.drawn_at.clone(), latest=tuned.sampler.latest.clone())
+    tuned.draw(slots, positions)
+
+    at = (torch.tensor(values, device=tuned.codes.device) for values in (slots, positions))
+    wanted = sampling.Draws(next(at), next(at), tuned.logits[:size], torch.empty_like(tuned.codes[:size]))
+    sampling.draw(before, wanted)
+    # A code at the very edge of a filter may fall either way.
+    differing = (wanted.codes != tuned.codes[:size]) | (tuned.sampler.latest[:size] != tuned.codes[:size])
+    if differing.sum() > 1 + size // 8:
+        raise Disagreement(f"the sampler at {size} streams draws other codes than the plain one")
+
+    for chosen in tuned.chosen:
+        chosen[: len(last)] = chosen[last.start : size].clone()
+    for slot in last:
+        plain.reset(slot % plain.slots, prompts[slot % plain.slots])
+    plain.draw([slot % plain.slots for slot in last], positions[last.start :])
+    got = tuned.logits[last.start : size]
+    return require_close(f"a step of {size} streams", got.flatten(1), plain.logits[: len(last)].flatten(1), _TOLERANCE)
