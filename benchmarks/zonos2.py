@@ -145,7 +145,7 @@ def main() -> None:
         print(f"PyTorch holds {now / 1e9:.2f} GB, and held {peak / 1e9:.2f} GB at most")
 
     def speed() -> None:
-        for streams in (1, 1, 4, 8, 16):
+        for streams in (1, 1, 4, 16):
             speak(resident(), streams, length)
 
     def profiles() -> None:

@@ -6,6 +6,7 @@ import torch
 from tests.compare import relative_error
 from tests.zonos2.rig import VECTORS, sampler_vectors
 from vox8.models.zonos2 import selfcheck
+from vox8.models.zonos2.codec import Codec, empty_decoder
 from vox8.models.zonos2.load import read_model
 from vox8.models.zonos2.sources import open_source
 from vox8.models.zonos2.steps import Steps
@@ -13,6 +14,7 @@ from vox8.nn.experts import stack_of
 from vox8.ops.mixture import Experts, HeadNorm, MixtureOps, Route
 from vox8.ops.operands import CacheRows, Heads
 from vox8.ops.triton.mixture import FusedMixtureOps
+from vox8.ops.triton.snake import snake
 from vox8.settings import LoadOptions
 
 PLAIN = MixtureOps(torch.float32)
@@ -66,6 +68,17 @@ def test_the_sampler_draws_the_plain_ones_codes_and_marks_logits_that_are_not_nu
         outcomes.append(draws.codes.tolist())
     assert outcomes[0] == outcomes[1]
     assert outcomes[0][1][0] == -1
+
+
+def test_the_codec_with_a_fused_snake(kernels):
+    codec = Codec(torch.randn(9 * 1024, 8), torch.zeros(8), empty_decoder(8, 16))
+    for name, values in codec.decoder.named_parameters():
+        if name.endswith("alpha"):
+            values.uniform_(0.5, 2)
+    frames, calls = torch.randint(1026, (3, 9)), []
+    fused = codec.with_snake(lambda alphas, x: calls.append(x) or snake(kernels.launch, alphas, x))
+    assert relative_error(fused.decode(frames), codec.decode(frames)) < 1e-3
+    assert len(calls) == 29
 
 
 def test_a_model_on_kernels_passes_the_check_against_the_plain_path(kernels, dtype):

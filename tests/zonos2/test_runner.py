@@ -92,7 +92,7 @@ class WrongSampler(MixtureOps):
 def test_the_check_of_a_tuned_path_finds_a_wrong_op(runner, ops, complaint):
     model, codec = runner.steps.model, runner.steps.codec
     with pytest.raises(Disagreement, match=complaint):
-        selfcheck.check(Steps(replace(model, ops=ops(torch.float32)), codec, 3, 40, padded=True))
+        selfcheck.check(Steps(replace(model, ops=ops(torch.float32)), codec, 3, 40, padded=True), codec)
 
 
 def test_the_check_passes_a_right_path_with_more_slots_than_it_has_prompts(runner, monkeypatch):

@@ -1,7 +1,9 @@
 """The DAC decoder: transformers' class, filled from `dac.gguf` or from a folder in transformers' format."""
 
+import copy
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -29,6 +31,14 @@ class Codec(NamedTuple):
         firsts = torch.arange(0, len(self.tables), CODEBOOK_SIZE, device=frames.device)
         latents = F.embedding(frames.clamp(max=CODEBOOK_SIZE - 1) + firsts, self.tables).sum(1) + self.bias
         return self.decoder(latents.T[None].contiguous()).flatten()
+
+    def with_snake(self, snake: Callable[[Tensor, Tensor], Tensor]) -> "Codec":
+        """The same weights, with `snake(alphas, x)` in place of the decoder's own activation."""
+        decoder = copy.deepcopy(self.decoder, {id(tensor): tensor for tensor in self.decoder.parameters()})
+        for module in decoder.modules():
+            if isinstance(alphas := getattr(module, "alpha", None), Tensor):
+                module.forward = partial(snake, alphas.data)
+        return self._replace(decoder=decoder)
 
 
 def empty_decoder(latent: int, channels: int) -> nn.Module:

@@ -71,7 +71,7 @@ def build_runner(
         from vox8.models.zonos2.tuned import tuned_steps
 
         steps = tuned_steps(model, codec, card, options.slots, context)
-        selfcheck.check(steps)
+        selfcheck.check(steps, codec)
         return steps
 
     tuned, path, reason = None, PLAIN, ""

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vox8.models.zonos2.codec import Codec
 from vox8.models.zonos2.config import CODEBOOK_SIZE, CODEBOOKS, TEXT_PAD
 from vox8.models.zonos2.prompt import Prompt
 from vox8.models.zonos2.steps import PromptPiece, Steps
@@ -44,13 +45,13 @@ class _Following(MixtureOps):
         self.regrets.append((merits.topk(chosen.shape[1]).values - merits.gather(1, chosen.long())).abs().flatten())
 
 
-def check(tuned: Steps) -> None:
+def check(tuned: Steps, plain_codec: Codec) -> None:
     check_backbone(tuned, _POSITIONS)
     random = np.random.default_rng(0)
     for size in tuned.vocode.sizes:
         frames = random.integers(CODEBOOK_SIZE, size=(size, CODEBOOKS))
         got = torch.from_numpy(tuned.decode(frames, range(size))())
-        wanted = tuned.codec.decode(torch.from_numpy(frames).to(tuned.model.device))
+        wanted = plain_codec.decode(torch.from_numpy(frames).to(tuned.model.device))
         require_close(f"decoding {size} frames", got, wanted.cpu(), _TOLERANCE)
 
 

@@ -4,12 +4,13 @@ The first product cannot load its weights before the router has chosen. It admit
 the second knows the choice from its start, and loads its weights while the first still runs.
 """
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from vox8.ops.mixture import Experts, Route
-from vox8.ops.triton.launch import ON_GPU, Launcher, admit_next, await_inputs
+from vox8.ops.triton.launch import ON_GPU, Launcher, admit_next, await_inputs, prefetch
 
 _MOST_LONE_ROWS = 4  # More rows share experts often enough to be grouped.
 
@@ -33,6 +34,12 @@ def _as_float(w: tl.tensor) -> tl.tensor:
             pack=4,
         )
     return w.to(tl.float32)
+
+
+@triton.jit
+def _load_like_input(rows: tl.tensor, k: tl.tensor) -> tl.tensor:
+    """As many to a thread as of the input, so that neither has to move."""
+    return tl.load(tl.max_contiguous(rows[:, None] + k, [1, 8]))
 
 
 @triton.jit
@@ -65,6 +72,7 @@ def _lone(
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
     GATED: tl.constexpr,
+    FETCH: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """One program takes `COLUMNS` outputs and `DEPTH` inputs of one errand, with all of those weights in flight."""
@@ -73,10 +81,16 @@ def _lone(
     if GATED:
         await_inputs(OVERLAP)
     admit_next(OVERLAP)
-    channels = _first_channel(places, tl.load(chosen + errand, volatile=True), (1 + GATED) * OUTPUTS) + n
-    weights, scale = tl.load(w + channels[:, None] * INPUTS + k), _scales(scales, channels)
+    first = _first_channel(places, tl.load(chosen + errand, volatile=True), (1 + GATED) * OUTPUTS)
+    channels = first + n
+    if GATED and OVERLAP and FETCH:
+        mine, BYTES = w + (first + tl.program_id(0) * COLUMNS) * INPUTS, w.dtype.element_ty.primitive_bitwidth // 8
+        prefetch(mine, tl.full([], COLUMNS * INPUTS * BYTES, tl.int32))
+        prefetch(mine + OUTPUTS * INPUTS, tl.full([], COLUMNS * INPUTS * BYTES, tl.int32))
+    weights, scale = _load_like_input(w + channels * INPUTS, k), _scales(scales, channels)
     if GATED:
-        ups, up_scale = tl.load(w + (channels[:, None] + OUTPUTS) * INPUTS + k), _scales(scales, channels + OUTPUTS)
+        ups = _load_like_input(w + (channels + OUTPUTS) * INPUTS, k)
+        up_scale = _scales(scales, channels + OUTPUTS)
         values = tl.load(x + errand // CHOICES * INPUTS + k).to(tl.float32)
         gate, up = tl.sum(_as_float(weights) * values, 1) * scale, tl.sum(_as_float(ups) * values, 1) * up_scale
         tl.store(out + errand * OUTPUTS + n, gate * tl.sigmoid(gate) * up)
@@ -155,11 +169,17 @@ def mix(launch: Launcher, x: Tensor, route: Route, experts: Experts) -> Tensor:
         outputs, inputs = stack.weight.shape[1] // (1 + gated), x.shape[1]
         depth = _tile(inputs, 2**20 if lone else (128 if gated else 256) // stack.weight.element_size())
         columns, parts = _tile(outputs, 8 if lone else 64), inputs // depth if lone else 1
-        out = x.new_empty(errands, outputs) if gated else x.new_empty((parts * choices, rows, outputs))
+        out = (
+            x.new_empty(errands, outputs)
+            if gated
+            else x.new_empty((parts * choices, rows, outputs), dtype=torch.float32)
+        )
         arguments = x, *stack, experts.places, route.chosen, route.shares, out
         shape = {"INPUTS": inputs, "OUTPUTS": outputs, "CHOICES": choices, "COLUMNS": columns, "DEPTH": depth}
         if lone:
-            launch(_lone, (outputs // columns, errands, parts), *arguments, **shape, GATED=gated, num_warps=4)
+            launch(
+                _lone, (outputs // columns, errands, parts), *arguments, **shape, GATED=gated, FETCH=False, num_warps=4
+            )
         else:
             height = 16 if errands <= 128 else 32
             launch(
