@@ -14,9 +14,9 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import TypeVar
 
-from benchmarks import accuracy, cpu, served, words
+from benchmarks import accuracy, cpu, lifecycle, matrix, served, words, zonos2
 from benchmarks.full_size import write_random_model
-from benchmarks.work import Figures
+from benchmarks.work import STREAMS, Figures
 
 Result = TypeVar("Result")
 Results = AsyncIterator[tuple[str, Figures]]
@@ -52,6 +52,23 @@ async def many_streams(model: Path) -> Results:
         yield "vox8", figures
 
 
+async def interfaces(model: Path) -> Results:
+    yield "matrix", _apart(matrix.measure, model, max(STREAMS), list(matrix.WORK))
+
+
+async def reloading(model: Path) -> Results:
+    yield "vox8", await lifecycle.reloading(model)
+
+
+async def file_commands(model: Path) -> Results:
+    yield "vox8", lifecycle.file_commands(model)
+
+
+async def second_family(model: Path) -> Results:
+    yield "ZONOS2", _apart(zonos2.measure)
+    yield "ZONOS2 matrix", _apart(matrix.measure_zonos2)
+
+
 async def artifacts(model: Path) -> Results:
     for scheme, flags in [("channel", []), ("static", ["--patches", "2"])]:
         folder = model.with_name(scheme)
@@ -80,7 +97,8 @@ async def on_cpu(model: Path) -> Results:
         yield f"voxcpm {dtype}", {"CPU, s a patch": _apart(cpu.upstream, model, dtype)}
 
 
-PARTS = {part.__name__: part for part in (peers, one_stream, many_streams, artifacts, distances, word_errors, on_cpu)}
+_SPEED = peers, one_stream, many_streams, interfaces, reloading, file_commands, artifacts, second_family, on_cpu
+PARTS = {part.__name__: part for part in (*_SPEED, distances, word_errors)}
 
 
 def _apart(function: Callable[..., Result], *arguments: object) -> Result:

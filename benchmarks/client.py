@@ -32,10 +32,18 @@ class Timing(NamedTuple):
 @dataclass
 class Backend:
     stub: SimpleNamespace
-    ready: float  # seconds from the start of the process to a loaded model
+    ready: float = 0.0  # seconds from the start of the process to a loaded model
+
+    async def load(self, model: Path, *options: str) -> None:
+        result = await self.stub.LoadModel(wire.ModelOptions(Model=str(model), Options=options))
+        if not result.success:
+            raise RuntimeError(result.message)
+        for key in (await self.stub.Status(wire.HealthMessage())).memory.breakdown:
+            if key.startswith("fallback"):
+                raise RuntimeError(key)
 
     async def stream(self, text: str = TEXT, delay: float = 0.0, **params: object) -> Timing:
-        request = _request(text, params)
+        request = tts_request(text, params)
         await asyncio.sleep(delay)
         start, first, audio, stall = perf_counter(), 0.0, 0.0, 0.0
         async for reply in self.stub.TTSStream(request):
@@ -47,7 +55,7 @@ class Backend:
 
     async def whole(self, text: str = TEXT, **params: object) -> Timing:
         with tempfile.TemporaryDirectory() as folder:
-            request = _request(text, params)
+            request = tts_request(text, params)
             request.dst = f"{folder}/speech.wav"
             start = perf_counter()
             result = await self.stub.TTS(request)
@@ -65,17 +73,17 @@ class Backend:
         return perf_counter() - start, timings
 
 
-def _request(text: str, params: Mapping[str, object]) -> "wire.TTSRequest":
+def tts_request(text: str, params: Mapping[str, object]) -> "wire.TTSRequest":
     chosen = {"voice": "random", "max_steps": PATCHES, **params}
     return wire.TTSRequest(text=text, params={name: str(value) for name, value in chosen.items()})
 
 
 @contextlib.contextmanager
-def listening(*arguments: str, **environment: str) -> Iterator[str]:
+def listening(*arguments: str, program: str = "vox8", **environment: str) -> Iterator[str]:
     """Runs a `vox8` command that serves, and gives the address that it announces."""
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen(
-            [sys.executable, "-m", "vox8", *arguments], stdout=log, stderr=log, env=os.environ | environment
+            [sys.executable, "-m", program, *arguments], stdout=log, stderr=log, env=os.environ | environment
         )
         try:
             while not (address := re.search(r"127\.0\.0\.1:\d+", Path(log.name).read_text())):
@@ -89,16 +97,11 @@ def listening(*arguments: str, **environment: str) -> Iterator[str]:
 
 
 @contextlib.asynccontextmanager
-async def backend(model: Path, *options: str, **environment: str) -> AsyncIterator[Backend]:
+async def backend(model: Path, *options: str, program: str = "vox8", **environment: str) -> AsyncIterator[Backend]:
     start = perf_counter()
-    with listening("--addr", "127.0.0.1:0", **environment) as address:
+    with listening("--addr", "127.0.0.1:0", program=program, **environment) as address:
         async with grpc.aio.insecure_channel(address, [("grpc.max_receive_message_length", -1)]) as channel:
-            stub = wire.stub(channel)
-            result = await stub.LoadModel(wire.ModelOptions(Model=str(model), Options=options))
-            if not result.success:
-                raise RuntimeError(result.message)
-            ready = perf_counter() - start
-            for key in (await stub.Status(wire.HealthMessage())).memory.breakdown:
-                if key.startswith("fallback"):
-                    raise RuntimeError(key)
-            yield Backend(stub, ready)
+            server = Backend(wire.stub(channel))
+            await server.load(model, *options)
+            server.ready = perf_counter() - start
+            yield server

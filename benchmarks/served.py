@@ -31,21 +31,21 @@ with vox8.Engine(sys.argv[1], slots=1) as engine:
 async def defaults(model: Path) -> AsyncIterator[Figures]:
     """With no option set, first with an empty kernel cache and then with the one that the first start left."""
     with tempfile.TemporaryDirectory() as folder:
-        idle = _card_memory()
+        idle = card_memory()
         async with backend(model, TRITON_CACHE_DIR=folder) as server:
             yield {"ready cold, s": server.ready}
         async with backend(model, TRITON_CACHE_DIR=folder) as server:
-            streamed, whole = await _typical(server.stream), await _typical(server.whole)
+            streamed, whole = await typical(server.stream), await typical(server.whole)
             yield {"ready warm, s": server.ready, "one stream, ms": streamed.total * 1e3}
             yield {"one whole request, ms": whole.total * 1e3, "first audio, ms": streamed.first * 1e3}
             yield await _cloning(server, Path(folder))
-            yield {"whole process, GB": (_card_memory() - idle) / 1e9}
+            yield {"whole process, GB": (card_memory() - idle) / 1e9}
         yield _over_http(model, folder)
 
 
 async def precision(model: Path, *options: str) -> Figures:
     async with backend(model, "slots:1", *options) as server:
-        return {"one stream, ms": (await _typical(server.stream)).total * 1e3}
+        return {"one stream, ms": (await typical(server.stream)).total * 1e3}
 
 
 def peak_allocation(model: Path) -> Figures:
@@ -75,7 +75,7 @@ async def _other_texts(server: Backend) -> Figures:
         ("Chinese", "今天天气很好。" * 4),
     ]:
         figures[f"first audio, {name}, ms"] = (
-            await _typical(lambda text=text: server.stream(text, max_steps=4))
+            await typical(lambda text=text: server.stream(text, max_steps=4))
         ).first * 1e3
     return figures
 
@@ -109,7 +109,7 @@ async def _cloning(server: Backend, folder: Path) -> Figures:
     soundfile.write(folder / "clip.wav", np.resize(samples, 10 * rate), rate)
     voice = {"voice": folder / "clip.wav", "ref_text": sentences(1, 25)[0], "clone_mode": "both"}
     await server.stream(**voice)  # The first clip also imports the decoder.
-    cached = await _typical(lambda: server.stream(**voice))
+    cached = await typical(lambda: server.stream(**voice))
     soundfile.write(folder / "clip.wav", np.resize(samples[100:], 10 * rate), rate)
     new = await server.stream(**voice)
     return {"first audio, cached voice, ms": cached.first * 1e3, "first audio, new voice, ms": new.first * 1e3}
@@ -136,11 +136,11 @@ def _over_http(model: Path, kernel_cache: str) -> Figures:
     return {"HTTP first audio, ms": first, "HTTP one stream, ms": total, "HTTP one whole request, ms": whole}
 
 
-async def _typical(call: Callable[[], Awaitable[Timing]]) -> Timing:
+async def typical(call: Callable[[], Awaitable[Timing]]) -> Timing:
     await call()
     return Timing(*map(median, zip(*[await call() for _ in range(_REPEATS)], strict=True)))
 
 
-def _card_memory() -> int:
+def card_memory() -> int:
     used = subprocess.check_output(["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"])
     return int(used) * 2**20

@@ -14,6 +14,7 @@ from vox8.models import load_runner
 from vox8.models.folder import read_config
 from vox8.narration import Narration
 from vox8.request import Request
+from vox8.scheduler import Caller
 from vox8.settings import DEFAULT_MODEL, LoadOptions, SpeechOptions, split_options
 from vox8.settings.speech import VOXCPM_OPTIONS, ZONOS2_OPTIONS
 from vox8.speech import LiveSpeech, Speech
@@ -89,6 +90,14 @@ class Engine:
         self.close()
 
     def _open(self, request: Request, kind: type[Kind]) -> Kind:
+        caller = self.scheduler.admit()  # first, so that a full queue is told before a clip is encoded
+        try:
+            return self._narrate(caller, request, kind)
+        except BaseException:
+            self.scheduler.dismiss(caller)
+            raise
+
+    def _narrate(self, caller: Caller, request: Request, kind: type[Kind]) -> Kind:
         given = _given(request.options)
         self._refuse_foreign(given)
         options = self.defaults.updated(given)
@@ -102,13 +111,9 @@ class Engine:
             script.end()
         seed = secrets.randbelow(2**31) if options.seed is None else options.seed
         casting = Casting(self._studio, voice, options, seed, own_style="instructions" in given)
-        narration = Narration(self._studio, script, casting, options, seed, request.whole)
-        try:
-            narration.begin()
-            chunks = shape(narration.chunks(), self.info.sample_rate, options)
-        except BaseException:
-            narration.close()
-            raise
+        narration = Narration(self._studio, caller, script, casting, options, seed, request.whole)
+        narration.begin()
+        chunks = shape(narration.chunks(), self.info.sample_rate, options)
         return kind(narration, chunks, options.sample_rate or self.info.sample_rate, seed)
 
     def _refuse_foreign(self, names: Iterable[str]) -> None:

@@ -14,6 +14,7 @@ from vox8.casting import Casting
 from vox8.errors import Cancelled, InvalidInput
 from vox8.reading import Reading, derived_seed
 from vox8.runner import Samples, Take
+from vox8.scheduler import Caller
 from vox8.settings import SpeechOptions
 from vox8.speech import Segment
 from vox8.studio import Studio
@@ -37,9 +38,16 @@ class Narration:
     """All of its work is done by whoever iterates `chunks`, which never blocks."""
 
     def __init__(
-        self, studio: Studio, script: Script, casting: Casting, options: SpeechOptions, seed: int, whole: bool
+        self,
+        studio: Studio,
+        caller: Caller,
+        script: Script,
+        casting: Casting,
+        options: SpeechOptions,
+        seed: int,
+        whole: bool,
     ) -> None:
-        self.script, self.casting, self.whole = script, casting, whole
+        self.caller, self.script, self.casting, self.whole = caller, script, casting, whole
         self.segments: list[Segment] = []
         self.progress = 0.0
         self._studio, self._options, self._rate = studio, options, studio.info.sample_rate
@@ -48,7 +56,6 @@ class Narration:
         self._samples = 0  # given out so far, before any change of tempo
         self._played_by = 0.0  # when a listener will have heard them
         self._paces: deque[float] = deque(maxlen=_PACES_KEPT)  # real over expected seconds
-        self.caller = studio.scheduler.admit()
         self._plan: Iterator[_Part | Pause | None] | None = self._planned(seed)
 
     def begin(self) -> None:

@@ -15,6 +15,8 @@ from vox8.scheduler import Caller, Job, Scheduler
 
 log = logging.getLogger(__name__)
 
+BACKLOG_SECONDS = 1.6  # in one chunk of audio that was made ahead
+
 _PATCH_SECONDS = 0.16
 _CLEARLY_SHORTER = 0.9
 
@@ -84,7 +86,7 @@ class Reading:
                     overlong = held
                     continue
                 log.warning("a segment took %.1f s, not %.1f at most, and may end in babble", self.seconds, plausible)
-            yield from held
+            yield from _regrouped(held, round(BACKLOG_SECONDS * self._runner.info.sample_rate))
             return
         assert fault is not None
         raise self._failure(fault, f"in {tries} takes" if tries > 1 else "in its only take")
@@ -106,6 +108,11 @@ class Reading:
         if isinstance(fault, BadTake):
             return BadTake(f"{fault} {when}, for {self._take.text!r:.80}; try another seed, or check the transcript")
         return type(fault)(*fault.args)  # The scheduler gives one error to many jobs.
+
+
+def _regrouped(chunks: list[Samples], size: int) -> list[Samples]:
+    """Every later stage has a cost for each chunk, which at 160 ms each would outweigh the model's."""
+    return np.split(np.concatenate(chunks), range(size, _length(chunks), size)) if chunks else []
 
 
 def _is_audible(chunk: Samples) -> bool:

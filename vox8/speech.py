@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from vox8.audio.encode import format_of
+from vox8.reading import BACKLOG_SECONDS
 from vox8.runner import Samples
 from vox8.wakeup import Wakeup
 
 if TYPE_CHECKING:
     from vox8.narration import Narration
-
-_CHUNKS_A_TURN = 16  # a backlog must not keep the event loop from the other streams
 
 
 class Segment(NamedTuple):
@@ -68,15 +67,16 @@ class Speech:
 
     async def __aiter__(self) -> AsyncIterator[Samples]:
         with self:
-            in_a_row = 0
+            backlog = 0
             for chunk in self._chunks:
                 if chunk is None:
-                    in_a_row = 0
+                    backlog = 0
                     await self._wakeup.wait_async()
                     continue
                 yield chunk
-                in_a_row += 1
-                if not in_a_row % _CHUNKS_A_TURN:
+                backlog += len(chunk)
+                if backlog >= BACKLOG_SECONDS * self.sample_rate:  # It must not keep the loop from the other streams.
+                    backlog = 0
                     await asyncio.sleep(0)
 
     def __enter__(self) -> "Speech":

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.speech.fake import PATCH, RATE, spoken_clip
-from vox8.errors import BadTake, Cancelled, InvalidInput
+from vox8.errors import BadTake, Cancelled, InvalidInput, Overloaded
 from vox8.request import Request
 from vox8.verify.pitch import median_pitch
 
@@ -90,6 +90,24 @@ def test_cancelling_drops_the_queued_segments(humming, clip):
         next(chunks)
     wait_until(lambda: engine.scheduler.load() == (0, 0, 0))
     assert engine.runner.steps <= steps + 2 and len(engine.runner.takes) <= 10
+
+
+def test_a_full_queue_is_told_before_a_clip_is_encoded_and_a_refusal_holds_no_place(humming):
+    engine = humming(slots=1, max_queue=0)
+    with pytest.raises(InvalidInput, match="unknown voice"):
+        engine.say(SENTENCE, voice="nobody")
+    with engine.say(SENTENCE, voice="random"), pytest.raises(Overloaded):
+        engine.say(SENTENCE, voice=spoken_clip())
+    assert not engine.runner.clips
+
+
+def test_audio_that_was_made_ahead_comes_in_few_chunks_with_the_same_samples(humming):
+    engine = humming()
+    with engine.submit(Request(SENTENCE, {"seed": 1}, spoken_clip(), whole=True)) as speech:
+        chunks = list(speech)
+    engine.runner.step_seconds = 0.002
+    assert np.array_equal(np.concatenate(chunks), streamed(engine.say(SENTENCE, voice=spoken_clip(), seed=1)))
+    assert {len(chunk) for chunk in chunks[:-1]} == {10 * PATCH}
 
 
 def test_memory_does_not_grow_with_the_text(humming, clip):
@@ -191,9 +209,12 @@ def test_text_with_no_words_is_refused(humming, text):
 @pytest.mark.parametrize("speed", [0.25, 0.5, 0.9, 2, 4])
 def test_speed_changes_the_length_and_not_the_pitch(humming, clip, speed):
     engine = humming()
-    plain, chunks = engine.say(SENTENCE, voice=clip).samples(), list(engine.say(SENTENCE, voice=clip, speed=speed))
+    plain, whole = (engine.say(SENTENCE, voice=clip, speed=each).samples() for each in (1, speed))
+    engine.runner.step_seconds = 0.002
+    chunks = list(engine.say(SENTENCE, voice=clip, speed=speed))
     audio = np.concatenate(chunks)
-    assert len(audio) == round(len(plain) / speed) and len(chunks) > 30
+    assert len(audio) == round(len(plain) / speed) and len(chunks) > 3
+    assert np.array_equal(audio, whole)
     assert median_pitch(audio, RATE) == pytest.approx(203, rel=0.03)
     assert audio[-int(0.15 * RATE / speed) :].std() > 0.1
 
@@ -250,5 +271,5 @@ def test_a_stalled_model_never_blocks_the_event_loop(humming):
         return await asyncio.gather(*map(read, speeches))
 
     engine = humming()
-    assert all(len(chunks) > 70 for chunks in asyncio.run(main()))
+    assert all(sum(map(len, chunks)) > 70 * PATCH for chunks in asyncio.run(main()))
     assert len(engine.runner.clips) == 4 + 2  # each random speaker, and each name once

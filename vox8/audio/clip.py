@@ -23,6 +23,9 @@ log = logging.getLogger(__name__)
 _OPEN_OPTIONS = {
     "format_whitelist": "wav,w64,mp3,mov,flac,ogg,matroska,aac,aiff,caf,au,amr,asf",
     "protocol_whitelist": "none",
+    # A WAV file's many small frames, and searching them for a hidden codec, would take most of the time.
+    "max_size": "32768",
+    "max_probe_packets": "1",
 }
 _FRAMES_A_SECOND = 50
 _MARGIN_FRAMES = 20  # of the silence around the speech, which holds its breaths

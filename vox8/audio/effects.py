@@ -84,7 +84,7 @@ class _Tempo:
 
     def _filter(self, chunk: Samples) -> Samples:
         """In small frames, because atempo holds back as much as it was last given."""
-        for start in range(0, len(chunk), step := self._rate // 25):
+        for start in range(0, len(chunk), step := max(self._rate // 25, len(chunk) // 8)):
             frame = self._av.AudioFrame.from_ndarray(chunk[None, start : start + step], format="flt", layout="mono")
             frame.sample_rate, frame.pts = self._rate, self._taken + start
             self._graph.push(frame)

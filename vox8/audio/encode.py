@@ -14,6 +14,8 @@ from vox8.errors import InvalidInput
 from vox8.runner import Samples
 
 _UNKNOWN_SIZE = 0xFFFFFFFF  # what players take for "until the stream ends"
+# At their default effort these codecs are slower than the model. Our bit rates are high enough to need less search.
+_EFFORT = {"mp3": {"compression_level": "7"}, "opus": {"compression_level": "5"}, "aac": {"aac_coder": "fast"}}
 
 
 class Encoder(Protocol):
@@ -171,7 +173,11 @@ class _Compressed:
         # An open container is in a reference cycle, so a cancelled stream's codec would wait for the collector.
         self._close_if_abandoned = weakref.finalize(self, self._container.close)
         self._stream: Any = self._container.add_stream(
-            audio_format.codec, rate=sample_rate, layout="mono", bit_rate=audio_format.bit_rate
+            audio_format.codec,
+            sample_rate,
+            _EFFORT.get(audio_format.name),
+            layout="mono",
+            bit_rate=audio_format.bit_rate,
         )
         self._frame_from, self._rate, self._position = av.AudioFrame.from_ndarray, sample_rate, 0
 

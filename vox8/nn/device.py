@@ -40,6 +40,12 @@ def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
 
 
+def memory_by_purpose(device: torch.device, slot_bytes: int) -> dict[str, int]:
+    if device.type != "cuda":
+        return {"slots": slot_bytes}
+    return {"slots": slot_bytes, "weights and work space": torch.cuda.memory_reserved(device) - slot_bytes}
+
+
 @contextlib.contextmanager
 def working_on(device: torch.device) -> Iterator[None]:
     """Makes `device` current on this thread. A failure that leaves it unusable becomes `DeviceLost`."""

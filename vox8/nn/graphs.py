@@ -28,9 +28,9 @@ class Sized:
             self.function(size)
 
     @staticmethod
-    def capture(functions: Sequence["Sized"]) -> None:
-        """All graphs share one pool, so none may leave a result in memory that it allocated."""
-        pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(priority=-1)
+    def capture(functions: Sequence["Sized"], priority: int = -1) -> None:
+        """The graphs share one pool: they must run in turn, and leave no result in memory that they allocated."""
+        pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(priority=priority)
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
             for sized in functions:

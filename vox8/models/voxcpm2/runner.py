@@ -4,12 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from vox8.errors import InvalidInput
 from vox8.models.voxcpm2.prompt import WARM_UP_PATCHES, Prompt, PromptBuilder
 from vox8.models.voxcpm2.steps import PatchRow, PromptPiece, Steps
-from vox8.nn.device import working_on
+from vox8.nn.device import memory_by_purpose, working_on
 from vox8.runner import EncodedClip, Output, RunnerInfo, Samples, Take
 
 _FEWEST_PATCHES = 4  # an earlier stop flag is ignored, as upstream ignores it
@@ -85,10 +84,7 @@ class VoxCPM2Runner:
         self._slots.pop(slot, None)
 
     def memory(self) -> Mapping[str, int]:
-        slots = sum(tensor.nbytes for tensor in self.steps.state)
-        if self._device.type != "cuda":
-            return {"slots": slots}
-        return {"slots": slots, "weights and work space": torch.cuda.memory_reserved(self._device) - slots}
+        return memory_by_purpose(self._device, sum(tensor.nbytes for tensor in self.steps.state))
 
     def _read_prompts(self) -> None:
         """One bounded batch of positions a step, so that newcomers never starve the streams that are speaking."""

@@ -10,9 +10,10 @@ from vox8.models.zonos2.frames import Frames
 from vox8.models.zonos2.prompt import Prompt, build_prompt
 from vox8.models.zonos2.speaker import SpeakerEncoder
 from vox8.models.zonos2.steps import PromptPiece, Steps
-from vox8.nn.device import working_on
+from vox8.nn.device import memory_by_purpose, working_on
 from vox8.runner import SPEAKER_VECTOR, EncodedClip, Output, RunnerInfo, Samples, Take
 
+_CODEC_STEPS = 5  # of the backbone, which last about as long as the codec takes over a window
 _NOTHING = Output(np.zeros(0, np.float32))
 _NOT_A_NUMBER = Output(np.full(1, np.nan, np.float32))
 
@@ -23,12 +24,17 @@ class _Progress:
     frames: Frames
     position: int = 0  # of the next row to read
     decoding: list[Callable[[], Samples]] = field(default_factory=list)
+    steps_to_wait: int = 0  # until those are collected
     ended: bool = False
 
     @property
     def unread(self) -> int:
         """Of the prompt, before its last row. Below zero, it counts the rows that have been launched."""
         return len(self.prompt.rows) - 1 - self.position
+
+    def collect(self) -> Samples:
+        reads, self.decoding = self.decoding, []
+        return np.concatenate([_NOTHING.samples, *(read() for read in reads)])
 
 
 class Zonos2Runner:
@@ -71,10 +77,7 @@ class Zonos2Runner:
         self._slots.pop(slot, None)
 
     def memory(self) -> Mapping[str, int]:
-        slots = self.steps.cache.nbytes
-        if self._device.type != "cuda":
-            return {"slots": slots}
-        return {"slots": slots, "weights and work space": torch.cuda.memory_reserved(self._device) - slots}
+        return memory_by_purpose(self._device, self.steps.cache.nbytes)
 
     def _read_prompts(self) -> None:
         """One bounded batch of positions a step, so that newcomers never starve the streams that are speaking."""
@@ -88,7 +91,7 @@ class Zonos2Runner:
             self.steps.read_prompts(pieces)
 
     def _output(self, take: _Progress, row: list[int]) -> Output:
-        """A window's audio is collected a step after its launch, so that the device always has work queued."""
+        """A window's audio is collected some steps after its launch, so that the backbone never waits for it."""
         if take.ended:
             return _NOTHING
         if min(row) < 0:
@@ -96,13 +99,12 @@ class Zonos2Runner:
             return _NOT_A_NUMBER
         frames = take.frames
         frames.add(row)
-        ready, take.decoding = take.decoding, [self.steps.decode(*window) for window in frames.windows()]
+        take.steps_to_wait -= 1
+        for window in frames.windows():
+            take.decoding.append(self.steps.decode(*window))
+            take.steps_to_wait = _CODEC_STEPS
         if not frames.finished:
-            return Output(_joined(ready)) if ready else _NOTHING
+            return _NOTHING if take.steps_to_wait else Output(take.collect())
         take.ended = True
         stopped = frames.end is not None or take.prompt.cut_by_caller
-        return Output(_joined(ready + take.decoding), "done" if stopped else "runaway")
-
-
-def _joined(reads: list[Callable[[], Samples]]) -> Samples:
-    return np.concatenate([_NOTHING.samples, *(read() for read in reads)])
+        return Output(take.collect(), "done" if stopped else "runaway")

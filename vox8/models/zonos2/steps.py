@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,6 +62,8 @@ class Steps:
         self._speakers, self._speaker = zeros(slots + 1, model.config.width), zeros(model.config.speaker_width)
         self._frames = zeros(WINDOWS[-1], CODEBOOKS, dtype=torch.int64)
         self._samples = zeros(WINDOWS[-1] * FRAME_SAMPLES)
+        # The codec shares no tensor with the backbone, so it may run beside it.
+        self.codec_stream: torch.cuda.Stream | None = None
 
         self.step = Sized(self._step, [*(size for size in _BATCH_SIZES if size < slots), slots])
         self.prefill = Sized(self._prefill, _PREFILL_SIZES)
@@ -106,9 +109,10 @@ class Steps:
 
     def decode(self, frames: NDArray[np.int64], kept: range) -> Callable[[], Samples]:
         """Launches the codec on at most the largest window, for the samples of the `kept` frames."""
-        upload(self._frames, frames)
-        (self.vocode if len(frames) in WINDOWS else self._vocode)(len(frames))
-        return download(self._samples[kept.start * FRAME_SAMPLES : kept.stop * FRAME_SAMPLES])
+        with torch.cuda.stream(self.codec_stream) if self.codec_stream else nullcontext():
+            upload(self._frames, frames)
+            (self.vocode if len(frames) in WINDOWS else self._vocode)(len(frames))
+            return download(self._samples[kept.start * FRAME_SAMPLES : kept.stop * FRAME_SAMPLES])
 
     def _size(self, sized: Sized, rows: int) -> int:
         return sized.sizes[bisect_left(sized.sizes, rows)] if self._padded else rows

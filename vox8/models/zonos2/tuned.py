@@ -3,6 +3,8 @@
 from dataclasses import replace
 from functools import partial
 
+import torch
+
 from vox8.models.zonos2.codec import Codec
 from vox8.models.zonos2.model import Model
 from vox8.models.zonos2.steps import Steps
@@ -26,6 +28,8 @@ def tuned_steps(model: Model, codec: Codec, card: Card, slots: int, context: int
     compile_all(list_kernels(steps, ops), model.device)
     for size in steps.vocode.sizes:  # cuDNN chooses its kernels on a first run, which cannot be captured.
         steps.vocode(size)
-    # A cache of experts has the host look at each layer's choices, which no graph can wait for.
-    Sized.capture([steps.vocode] if model.expert_cache else [steps.step, steps.prefill, steps.vocode])
+    Sized.capture([steps.vocode], priority=0)
+    steps.codec_stream = torch.cuda.Stream()
+    if not model.expert_cache:  # That has the host look at each layer's choices, which no graph can wait for.
+        Sized.capture([steps.step, steps.prefill])
     return steps

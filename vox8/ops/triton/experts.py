@@ -10,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from vox8.ops.mixture import Experts, Route
-from vox8.ops.triton.launch import ON_GPU, Launcher, admit_next, await_inputs, prefetch
+from vox8.ops.triton.launch import ON_GPU, Launcher, admit_next, await_inputs
 
 _MOST_LONE_ROWS = 4  # More rows share experts often enough to be grouped.
 
@@ -72,7 +72,6 @@ def _lone(
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
     GATED: tl.constexpr,
-    FETCH: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """One program takes `COLUMNS` outputs and `DEPTH` inputs of one errand, with all of those weights in flight."""
@@ -81,12 +80,7 @@ def _lone(
     if GATED:
         await_inputs(OVERLAP)
     admit_next(OVERLAP)
-    first = _first_channel(places, tl.load(chosen + errand, volatile=True), (1 + GATED) * OUTPUTS)
-    channels = first + n
-    if GATED and OVERLAP and FETCH:
-        mine, BYTES = w + (first + tl.program_id(0) * COLUMNS) * INPUTS, w.dtype.element_ty.primitive_bitwidth // 8
-        prefetch(mine, tl.full([], COLUMNS * INPUTS * BYTES, tl.int32))
-        prefetch(mine + OUTPUTS * INPUTS, tl.full([], COLUMNS * INPUTS * BYTES, tl.int32))
+    channels = _first_channel(places, tl.load(chosen + errand, volatile=True), (1 + GATED) * OUTPUTS) + n
     weights, scale = _load_like_input(w + channels * INPUTS, k), _scales(scales, channels)
     if GATED:
         ups = _load_like_input(w + (channels + OUTPUTS) * INPUTS, k)
@@ -177,9 +171,7 @@ def mix(launch: Launcher, x: Tensor, route: Route, experts: Experts) -> Tensor:
         arguments = x, *stack, experts.places, route.chosen, route.shares, out
         shape = {"INPUTS": inputs, "OUTPUTS": outputs, "CHOICES": choices, "COLUMNS": columns, "DEPTH": depth}
         if lone:
-            launch(
-                _lone, (outputs // columns, errands, parts), *arguments, **shape, GATED=gated, FETCH=False, num_warps=4
-            )
+            launch(_lone, (outputs // columns, errands, parts), *arguments, **shape, GATED=gated, num_warps=4)
         else:
             height = 16 if errands <= 128 else 32
             launch(
