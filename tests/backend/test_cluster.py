@@ -13,8 +13,8 @@ import pytest
 
 from tests.backend.host import Machine, free_port, heard, needs_localai, running
 from tests.backend.process import until
+from tests.pitch import median_pitch
 from vox8.models.folder import DEMO_FOLDER
-from vox8.verify.pitch import median_pitch
 
 INITDB = next(Path("/usr/lib/postgresql").glob("*/bin/initdb"), None)
 NATS = shutil.which("nats-server")

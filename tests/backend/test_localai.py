@@ -12,8 +12,8 @@ import yaml
 from tests.backend.fake import hummed
 from tests.backend.host import Machine, heard, needs_localai
 from tests.backend.process import FAKE, ROOT
+from tests.pitch import median_pitch
 from vox8.models.folder import DEMO_FOLDER
-from vox8.verify.pitch import median_pitch
 
 pytestmark = needs_localai
 TEXT = "The weather is sunny today."

@@ -10,11 +10,11 @@ import pytest
 import yaml
 
 from tests.backend.process import REAL, ROOT, Backend
+from tests.pitch import median_pitch
 from vox8.models.folder import DEMO_FOLDER
 from vox8.serve.grpc import wire
 from vox8.serve.grpc.translate import load_order
 from vox8.settings import LoadOptions, SpeechOptions, split_options
-from vox8.verify.pitch import median_pitch
 
 SENTENCE = "The quick brown fox jumps over the lazy dog."
 OPTIONS = ("device:cpu", "optimize: False", "inference_timesteps:10.0")

@@ -11,8 +11,8 @@ import openai
 import pytest
 
 from tests.fronts.rig import BROKEN, CLIP, PITCH, TRANSCRIPT, decode, eventually, pitch
+from tests.pitch import median_pitch
 from vox8.models.folder import DEMO_FOLDER
-from vox8.verify.pitch import median_pitch
 
 SPEECH = "/v1/audio/speech"
 TEXT = "one two three four"

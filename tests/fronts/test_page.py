@@ -10,8 +10,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.fronts.rig import BROKEN, TRANSCRIPT, decode, eventually
+from tests.pitch import median_pitch
 from vox8.models.folder import DEMO_FOLDER
-from vox8.verify.pitch import median_pitch
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from tests.pitch import median_pitch
 from tests.speech.fake import RATE, spoken_clip
 from vox8.errors import InvalidInput
 from vox8.request import Request
-from vox8.verify.pitch import median_pitch
 from vox8.voices import UnknownVoice
 from vox8.voices.file import VoiceFile
 from vox8.voices.finder import CACHED_VOICES
@@ -127,6 +127,12 @@ def test_a_style_is_repeated_on_each_segment(humming):
     engine.say(f"(slow){STORY}", voice=spoken_clip()).samples()
     engine.say("(slow)Hello.", voice=spoken_clip(), instructions="a (very) old man").samples()
     assert [take.style for take in engine.runner.takes] == ["slow"] * 4 + ["a very old man, slow"]
+
+
+def test_a_style_reaches_the_model_as_one_plain_line(humming):
+    engine = humming()
+    engine.say("Hello.", voice="random", instructions="- **Warm**,\r\n- slow\xa0(very)\0").samples()
+    assert [take.style for take in engine.runner.takes] == ["Warm, slow very"]
 
 
 def test_the_default_voice_and_its_transcript(humming, tmp_path):

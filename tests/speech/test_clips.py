@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.pitch import median_pitch
 from tests.speech.conftest import seeded
 from tests.speech.fake import audio_file, spoken_clip, tone
 from vox8.audio.clip import MAX_CLIP_BYTES, read_clip
 from vox8.audio.pcm import pcm16
 from vox8.errors import InvalidInput
-from vox8.verify.pitch import median_pitch
 
 
 @pytest.mark.parametrize(

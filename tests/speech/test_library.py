@@ -11,6 +11,7 @@ from tests.speech.fake import spoken_clip
 from vox8.cli import main
 from vox8.errors import InvalidInput
 from vox8.voices import UnknownVoice, VoiceEntry, VoiceExists, VoiceLibrary, file
+from vox8.voices.library import read_notes
 
 VERSION_1 = Path(__file__).with_name("version-1.voice")  # Never write this file again: every release must open it.
 
@@ -89,7 +90,7 @@ def test_only_one_of_many_writers_gets_a_name(library):
     assert [future.result() for future in futures if not future.exception()] == saved(library)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_clips_that_are_dropped_into_the_folder(library, encoding):
     library.folder.mkdir()
     (library.folder / "Bob.WAV").write_bytes(spoken_clip())
@@ -100,6 +101,12 @@ def test_clips_that_are_dropped_into_the_folder(library, encoding):
     assert saved(library) == [VoiceEntry("Bob", "saved", "gruff", "Café au lait.")]
     library.remove("bob")
     assert not list(library.folder.glob("Bob.*"))
+
+
+def test_a_transcript_in_another_encoding_is_refused_by_name(tmp_path):
+    (tmp_path / "Bob.txt").write_text("Café", encoding="utf-16")
+    with pytest.raises(InvalidInput, match=r"Bob\.txt is not UTF-8"):
+        read_notes({".txt": tmp_path / "Bob.txt"})
 
 
 def test_a_newer_format_is_named():

@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from tests.pitch import median_pitch
 from tests.speech.fake import PATCH, RATE, spoken_clip
 from vox8.errors import BadTake, Cancelled, InvalidInput, Overloaded
 from vox8.request import Request
-from vox8.verify.pitch import median_pitch
 
 SENTENCE = "The quick brown fox jumps over the lazy dog, and this sentence uses the reference voice today."
 

@@ -144,7 +144,7 @@ def test_what_the_model_is_given(text, expected):
     [
         ("(happy)Good morning.", "happy", "Good morning."),
         (" （年轻女性）你好。", "年轻女性", "你好。"),
-        ("(A man. Old (very), calm) Hello.", "A man. Old very , calm", "Hello."),
+        ("(A man. Old (very), calm) Hello.", "A man. Old very, calm", "Hello."),
         ("(1) Mix the flour.", "", "1, Mix the flour."),
         ("(Nothing follows.)", "", "Nothing follows."),
     ],

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.pitch import median_pitch
 from tests.speech.fake import audio_file
 from tests.speech.test_library import VERSION_1
 from vox8.audio.clip import read_clip
 from vox8.cli import main
 from vox8.models.folder import DEMO_FOLDER
-from vox8.verify.pitch import median_pitch
 
 RATE = 48000
 TEXT = "Please open the window."
@@ -110,10 +110,10 @@ def test_a_voice_of_format_version_1_opens(engine, listener):
     assert (who(audio), listener.word_error_rate(TEXT, audio, RATE)) == ("man", 0)
 
 
-def test_the_python_example_in_the_docs(listener, tmp_path):
+@pytest.mark.parametrize("page", ["README.md", "docs/voices-and-text.md"])
+def test_the_python_example_in_the_docs(listener, tmp_path, page):
     root = Path(__file__).parents[2]
-    pages = [path.read_text() for path in (root / "README.md", root / "docs/voices-and-text.md") if path.exists()]
-    example = re.search(r"```python\n(import vox8\n.*?)```", "".join(pages), re.DOTALL)[1]
+    example = re.search(r"```python\n(import vox8\n.*?)```", (root / page).read_text(), re.DOTALL)[1]
     program = f"import sys; sys.path.insert(0, {str(root)!r})\n{example}"
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
     (written,) = tmp_path.glob("*.wav")

@@ -1,6 +1,5 @@
 """Samples to the bytes of each output format, as they are made. WAV and raw PCM need no PyAV."""
 
-import secrets
 import struct
 import weakref
 from collections.abc import Iterable
@@ -11,6 +10,7 @@ from typing import IO, Any, NamedTuple, Protocol, cast
 
 from vox8.audio.pcm import pcm16
 from vox8.errors import InvalidInput
+from vox8.files import draft_of
 from vox8.runner import Samples
 
 _UNKNOWN_SIZE = 0xFFFFFFFF  # what players take for "until the stream ends"
@@ -67,13 +67,10 @@ class Format(NamedTuple):
             with path.open("wb") as device:
                 return self.write(device, chunks, sample_rate)
         path = path.resolve()  # through a link, not over it
-        draft = path.with_name(f".{secrets.token_hex(8)}.part")
-        try:
+        with draft_of(path) as draft:
             with draft.open("xb") as file:
                 self.write(file, chunks, sample_rate)
             draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
         return None
 
 

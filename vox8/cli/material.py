@@ -4,6 +4,7 @@ from pathlib import Path
 
 from vox8.audio.clip import read_clip
 from vox8.errors import InvalidInput
+from vox8.files import utf8_text
 from vox8.models.folder import DEMO_FOLDER
 from vox8.quant.material import Clip
 from vox8.voices.library import read_notes, read_voice_bytes, transcript_beside
@@ -18,13 +19,10 @@ _CHECKING_RATE = 16000
 
 def read_lines(path: Path) -> list[str]:
     """The lines that have something to say, each once."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InvalidInput(f"{path} is not UTF-8 (byte {error.start}); save it as UTF-8") from None
+    text = utf8_text(path.read_bytes(), path)
     if "\0" in text:
         raise InvalidInput(f"{path} is not UTF-8 text; save it as UTF-8")
-    lines = [" ".join(line.split()) for line in text.split("\n")]
+    lines = [" ".join(line.split()) for line in text.splitlines()]
     for number, line in enumerate(lines, 1):
         if len(line) > _LONGEST_LINE:
             raise InvalidInput(f"{path}: line {number} is over {_LONGEST_LINE} characters; put one sentence on a line")

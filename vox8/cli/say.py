@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from vox8.audio.encode import FORMATS, StreamEncoder, format_of
 from vox8.cli.flags import add_model_flag, add_option_flags, chosen_options
 from vox8.errors import InvalidInput
+from vox8.files import utf8_text
 from vox8.request import Request
 from vox8.runner import Samples
 from vox8.settings import DEFAULT_MODEL, LoadOptions, SpeechOptions, split_options
@@ -123,10 +124,7 @@ def _read_text(args: argparse.Namespace) -> str:
         file = None if args.file == _STANDARD_STREAM else args.file
         if not (file or args.file or text) and sys.stdin.isatty():
             raise InvalidInput("give the text as an argument, with --file or on standard input")
-        try:
-            text = (file.read_bytes() if file else sys.stdin.buffer.read()).decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise InvalidInput(f"{file or 'the input'} is not UTF-8 (byte {error.start}); save it as UTF-8") from None
+        text = utf8_text(file.read_bytes() if file else sys.stdin.buffer.read(), file or "the input")
     if not text.strip():
         raise InvalidInput("the text is empty")
     return text

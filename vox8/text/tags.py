@@ -1,6 +1,7 @@
 """The two kinds of markup that the engine acts on: `[pause:1.5s]` and a leading `(description)`."""
 
 from vox8.errors import InvalidInput
+from vox8.text.cleanup import clean
 from vox8.text.marks import is_speakable, pattern
 
 MAX_PAUSE_SECONDS = 60
@@ -11,7 +12,7 @@ _PLAIN_PAUSE_SECONDS = 0.5
 _PAUSE_LENGTH = pattern(r"(?i)\[ ?pause[\s:=]*(?:([0-9]*[.,]?[0-9]+)\s*(ms|s|secs?|seconds?)?\s*)?\]")
 _DESCRIPTION = pattern(r"\s*[(（]((?:[^()（）]|[(（][^()（）]*+[)）])*+)[)）]")
 _LIST_LABEL = pattern(r"\s*(?:\P{L}*|[a-zA-Z]|[ivx]+)\s*")
-_PARENTHESES = pattern(r"[()（）\s]+")
+_PARENTHESES = pattern(r"[()（）]")
 
 
 def pause_seconds(tag: str) -> float:
@@ -38,7 +39,7 @@ def split_description(text: str) -> tuple[str, str] | None:
 
 def bare_description(description: str) -> str:
     """A parenthesis inside would end the description early, and the model would speak the rest."""
-    return _PARENTHESES.sub(" ", description).strip()
+    return clean(_PARENTHESES.sub(" ", f"\n{description}"))
 
 
 def without_opening_parenthesis(text: str) -> str:

@@ -6,7 +6,6 @@ model's encoder gives it, which is small. A voice that is only a description has
 
 import json
 import os
-import secrets
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from vox8.audio.clip import MAX_CLIP_BYTES
 from vox8.errors import InvalidInput
+from vox8.files import draft_of
 from vox8.runner import SPEAKER_VECTOR
 from vox8.voices.embedding import is_embedding, read_embedding
 from vox8.voices.voice import Clip, Voice, checked_settings
@@ -69,15 +69,12 @@ class VoiceFile(NamedTuple):
         tensors = {_ENCODED + name: np.ascontiguousarray(array) for name, array in (self.encoded or {}).items()}
         if self.audio:
             tensors[_AUDIO] = np.frombuffer(self.audio, np.uint8)
-        draft = path.with_name(f".{secrets.token_hex(8)}.part")
-        try:
+        with draft_of(path) as draft:
             with draft.open("xb") as file:
                 file.write(safetensors.numpy.save(tensors, {_KEY: self.header.model_dump_json()}))
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
 
 
 def checked_header(**fields: Any) -> Header:

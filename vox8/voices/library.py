@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 
 from vox8.audio.clip import read_clip
 from vox8.errors import InvalidInput
+from vox8.files import utf8_text
 from vox8.voices import file
 from vox8.voices.memo import Memo
 from vox8.voices.voice import DEFAULT, RANDOM, STOCK_VOICES
@@ -188,10 +189,7 @@ def read_text(path: Path) -> str:
         data = text.read(_LONGEST_NOTE + 1)
     if len(data) > _LONGEST_NOTE:
         raise InvalidInput(f"{path.name} is too long to describe a clip")
-    try:
-        return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
-    except UnicodeDecodeError:
-        raise InvalidInput(f"{path.name} is not Unicode text; save it as UTF-8") from None
+    return utf8_text(data, path.name)
 
 
 def _checked_name(name: str) -> str:

@@ -9,12 +9,12 @@ import contextlib
 import logging
 import os
 import re
-import secrets
 import wave
 from collections.abc import AsyncIterable, Iterator
 from pathlib import Path
 
 from vox8.errors import InvalidInput, Vox8Error
+from vox8.files import draft_of
 from vox8.serve.grpc.collection import watch_collection
 
 log = logging.getLogger(__name__)
@@ -38,8 +38,7 @@ class Destination:
 
     async def write(self, sample_rate: int, chunks: AsyncIterable[bytes]) -> None:
         """Replaces the file in one step. The disk is written from a thread, so that a slow one delays no stream."""
-        draft = self.path.with_name(f".{secrets.token_hex(8)}.part")
-        try:
+        with draft_of(self.path) as draft:
             with draft.open("xb") as file, wave.open(file, "wb") as wav:
                 wav.setparams((1, 2, sample_rate, 0, "NONE", ""))
                 held = bytearray()
@@ -55,8 +54,6 @@ class Destination:
                 self._collected = watch_collection(self.path) if self.calls > 1 else None
                 draft.replace(self.path)
                 self.placeholder = False
-        finally:
-            draft.unlink(missing_ok=True)
 
 
 class Destinations:
