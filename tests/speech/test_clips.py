@@ -44,12 +44,20 @@ def test_tags_in_a_windows_code_page_and_a_streamed_header_do_no_harm():
     assert np.array_equal(read_clip(streamed, 16000).samples, read_clip(clean, 16000).samples)
 
 
+def with_header_field(offset, layout, value):
+    data = bytearray(spoken_clip())
+    struct.pack_into(layout, data, offset, value)
+    return bytes(data)
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
         (lambda: b"", "empty"),
         (lambda: spoken_clip()[: spoken_clip().index(b"data") + 8], "empty"),
         (lambda: b"<html>Not found</html>", "not audio"),
+        (lambda: with_header_field(20, "<H", 0x7777), "not audio"),  # a codec that has no decoder
+        (lambda: with_header_field(24, "<I", 1_627_405_952), "sample rate is above 768 kHz"),
         (lambda: audio_file(np.full(32000, 0.2, np.float32)), "silent"),
         (lambda: audio_file(np.full(32000, np.nan, np.float32), codec="pcm_f32le"), "damaged"),
         (lambda: spoken_clip(0.2, tail=0), "shorter than 0.5 s"),

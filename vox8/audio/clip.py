@@ -13,6 +13,7 @@ from vox8.runner import Samples
 
 MAX_CLIP_BYTES = 50 * 2**20
 MAX_CLIP_SECONDS = 120
+MAX_CLIP_RATE = 768_000  # The resampler's filter grows with the rate, so a damaged header could cost minutes.
 USED_SECONDS = 30
 SHORTEST_SECONDS = 0.5
 SILENCE = 1e-3  # a peak below this, 60 dB under full scale, is no sound
@@ -27,6 +28,7 @@ _OPEN_OPTIONS = {
     "max_size": "32768",
     "max_probe_packets": "1",
 }
+_UNREADABLE = "the clip is not audio that can be read: use WAV, mp3, m4a, flac, ogg or webm"
 _FRAMES_A_SECOND = 50
 _MARGIN_FRAMES = 20  # of the silence around the speech, which holds its breaths
 _EARLIEST_CUT_SECONDS = 24
@@ -87,14 +89,18 @@ def _decode(data: bytes, rate: int) -> Samples:
         with av.open(BytesIO(data), "r", container_options=_OPEN_OPTIONS, **tags) as container:
             if not container.streams.audio:
                 raise InvalidInput("the clip has no audio track")
+            if not container.streams.audio[0].codec_context:  # PyAV would crash the process on the first packet.
+                raise InvalidInput(_UNREADABLE)
             for frame in _frames(container):
+                if frame.sample_rate > MAX_CLIP_RATE:
+                    raise InvalidInput(f"the clip's sample rate is above {MAX_CLIP_RATE // 1000} kHz")
                 seconds += frame.samples / max(1, frame.sample_rate)
                 if seconds > MAX_CLIP_SECONDS + 0.2:  # Codecs pad the end.
                     raise InvalidInput(f"the clip is longer than {MAX_CLIP_SECONDS} s; only {USED_SECONDS} s are used")
                 frames += map(_mono, resampler.resample(frame))
             frames += map(_mono, resampler.resample(None))
     except (av.FFmpegError, ValueError, OSError):
-        raise InvalidInput("the clip is not audio that can be read: use WAV, mp3, m4a, flac, ogg or webm") from None
+        raise InvalidInput(_UNREADABLE) from None
     if not frames:
         raise InvalidInput("the clip is empty")
     return np.concatenate(frames)
