@@ -54,6 +54,7 @@ def speeds(runner: Zonos2Runner) -> Iterator[Figures]:
     yield {"first audio, ms": median(each.first for each in alone) * 1e3}
     for streams in (4, 16):
         yield {f"{streams} streams, frames/s each": speak(runner, streams).pace}
+    runner.steps.draw(range(16), [300] * 16)()  # The streams ended apart, so their last steps were not full.
     yield {"experts a layer at 16 streams": np.mean([len(chosen[:16].unique()) for chosen in runner.steps.chosen])}
     errors = selfcheck.check_backbone(runner.steps, 330)
     yield {"tuned against plain, worst % of a row's logits": errors.logits * 100}

@@ -38,7 +38,7 @@ class LoadOptions(Options):
         default="auto",
         description="`fp8` or `none` (BF16 on a GPU, float32 on a CPU). `auto` is FP8 on a GPU only (ZONOS2: int8).",
     )
-    slots: int = Field(default=8, ge=1, le=256, description="Segments that are spoken at once.")
+    slots: int = Field(default=8, ge=1, le=256, description="Segments that are spoken at once. ZONOS2: 4.")
     context: int = Field(
         default=1536, ge=64, le=8192, description="Positions that one slot holds: clip, text and speech. ZONOS2: 2048."
     )

@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_CONTEXT = 2048  # A position is only 12 ms, and a slow speaker may take twice the expected time.
+# A position is only 12 ms, and a slow speaker may take twice the expected time. More slots would pass 10 GB.
+_OWN_DEFAULTS = {"context": 2048, "slots": 4}
 _SEGMENT_SECONDS = 10.0  # about the 150 characters at which Zyphra's own long-form code splits
 
 
@@ -47,7 +48,7 @@ def load(backbone: Path, options: LoadOptions) -> Zonos2Runner:
             return build_runner(read_model(source, options, device), codec, encoder, folder, options)
     except SynthesisError as error:
         hint = "expert_cache:128, fewer slots or a shorter context may load"
-        raise LoadError(f"cannot load {backbone} with {options.slots} slots: {error}; {hint}") from None
+        raise LoadError(f"cannot load {backbone}: {error}; {hint}") from None
 
 
 def read_model(source: Source, options: LoadOptions, device: torch.device, dtype: torch.dtype | None = None) -> Model:
@@ -65,7 +66,9 @@ def read_model(source: Source, options: LoadOptions, device: torch.device, dtype
 def build_runner(
     model: Model, codec: Codec, encoder: SpeakerEncoder, folder: Path, options: LoadOptions
 ) -> Zonos2Runner:
-    context = min(options.context if "context" in options.model_fields_set else _CONTEXT, model.config.max_length)
+    unset = _OWN_DEFAULTS.keys() - options.model_fields_set
+    options = options.model_copy(update={name: _OWN_DEFAULTS[name] for name in unset})
+    context = min(options.context, model.config.max_length)
 
     def checked_steps(card: "Card") -> Steps:
         from vox8.models.zonos2.tuned import tuned_steps

@@ -4,6 +4,8 @@ The first product cannot load its weights before the router has chosen. It admit
 the second knows the choice from its start, and loads its weights while the first still runs.
 """
 
+from typing import NamedTuple
+
 import torch
 import triton
 import triton.language as tl
@@ -155,14 +157,34 @@ def _grouped(
         tl.store(out + row[None, :] * OUTPUTS + n[:, None], total, present[None, :])
 
 
+class _Cut(NamedTuple):
+    """The most that one program takes at a time, as timed on an H200."""
+
+    columns: int
+    row_bytes: int  # of weights
+    warps: int = 4
+    stages: int = 3
+
+
+def _lone_cut(rows: int, gated: bool) -> _Cut:
+    return _Cut(4, 2**20, 8 if gated else 2) if rows == 1 else _Cut(8, 2**20)
+
+
+def _grouped_cut(height: int, gated: bool) -> _Cut:
+    if not gated:
+        return _Cut(64, 256)
+    return _Cut(32, 256, warps=2, stages=4) if height == 16 else _Cut(64, 128)
+
+
 def mix(launch: Launcher, x: Tensor, route: Route, experts: Experts) -> Tensor:
     """[rows, width] -> parts."""
     (rows, choices), errands = route.chosen.shape, route.chosen.numel()
-    lone = rows <= _MOST_LONE_ROWS and x.shape[1].bit_count() == 1
+    lone, height = rows <= _MOST_LONE_ROWS and x.shape[1].bit_count() == 1, 16 if errands <= 128 else 32
     for stack, gated in ((experts.gate_up, True), (experts.down, False)):
         outputs, inputs = stack.weight.shape[1] // (1 + gated), x.shape[1]
-        depth = _tile(inputs, 2**20 if lone else (128 if gated else 256) // stack.weight.element_size())
-        columns, parts = _tile(outputs, 8 if lone else 64), inputs // depth if lone else 1
+        cut = _lone_cut(rows, gated) if lone else _grouped_cut(height, gated)
+        depth, columns = _tile(inputs, cut.row_bytes // stack.weight.element_size()), _tile(outputs, cut.columns)
+        parts = inputs // depth if lone else 1
         out = (
             x.new_empty(errands, outputs)
             if gated
@@ -171,9 +193,8 @@ def mix(launch: Launcher, x: Tensor, route: Route, experts: Experts) -> Tensor:
         arguments = x, *stack, experts.places, route.chosen, route.shares, out
         shape = {"INPUTS": inputs, "OUTPUTS": outputs, "CHOICES": choices, "COLUMNS": columns, "DEPTH": depth}
         if lone:
-            launch(_lone, (outputs // columns, errands, parts), *arguments, **shape, GATED=gated, num_warps=4)
+            launch(_lone, (outputs // columns, errands, parts), *arguments, **shape, GATED=gated, num_warps=cut.warps)
         else:
-            height = 16 if errands <= 128 else 32
             launch(
                 _grouped,
                 (outputs // columns, min(errands, errands // height + experts.total)),
@@ -184,7 +205,8 @@ def mix(launch: Launcher, x: Tensor, route: Route, experts: Experts) -> Tensor:
                 EXPERTS=experts.total,
                 ERRANDS=max(32, triton.next_power_of_2(errands)),
                 ROWS=height,
-                num_stages=3,
+                num_warps=cut.warps,
+                num_stages=cut.stages,
             )
         x = out
     return x

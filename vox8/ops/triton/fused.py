@@ -1,5 +1,7 @@
 """Each op as one to three kernels. `vox8.ops.plain` says what they compute."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -13,9 +15,12 @@ from vox8.ops.triton.tiles import Role, choose_tile
 
 
 class FusedOps(Ops):
+    most_row_warps = 8
+
     def __init__(self, dtype: torch.dtype, card: Card) -> None:
         super().__init__(dtype)
         self.launch = Launcher(card)
+        self._rows = partial(prepare_rows, self.launch, most_warps=self.most_row_warps)
 
     def tile(self, role: Role, rows: int, linear: Linear) -> Tile:
         return choose_tile(self.launch.card, role, rows, linear)
@@ -27,7 +32,7 @@ class FusedOps(Ops):
         return self._product("parts", x, linear)
 
     def norm(self, residual: Residual, norm: Norm) -> Tensor:
-        return prepare_rows(self.launch, residual, norm, torch.float32, 0, None)[1].values
+        return self._rows(residual, norm, torch.float32)[1].values
 
     def norm_linear(self, residual: Residual, norm: Norm, linear: Linear) -> tuple[Tensor, Tensor]:
         return self._norm_product("normed", residual, norm, linear)
@@ -58,15 +63,13 @@ class FusedOps(Ops):
 
     def _norm_product(self, role: Role, residual: Residual, norm: Norm, linear: Linear) -> tuple[Tensor, Tensor]:
         tile = self.tile(role, residual.base.shape[:2].numel(), linear)
-        total, rows = prepare_rows(self.launch, residual, norm, self.dtype, tile.terms, linear.input_scale)
+        total, rows = self._rows(residual, norm, self.dtype, tile.terms, linear.input_scale)
         return total, product(self.launch, rows, linear, tile, (self.dtype, self.dtype), gated=role == "gated")
 
     def _product(self, role: Role, x: Tensor, linear: Linear, skip: Tensor | None = None) -> Tensor:
         rows = Rows(x.reshape(-1, x.shape[-1]).contiguous())
         tile = self.tile(role, len(rows.values), linear)
         if tile.terms == 2 or (tile.terms and tile.loops(x.shape[-1])):  # Else a program rounds its own input.
-            _, rows = prepare_rows(
-                self.launch, Residual(rows.values[None]), None, x.dtype, tile.terms, linear.input_scale
-            )
+            _, rows = self._rows(Residual(rows.values[None]), None, x.dtype, tile.terms, linear.input_scale)
         arithmetic = self.dtype if linear.weight.dtype == FP8 else linear.weight.dtype
         return product(self.launch, rows, linear, tile, (arithmetic, x.dtype), skip=skip)

@@ -11,7 +11,7 @@ from vox8.ops.triton.launch import Launcher, admit_next, await_inputs
 from vox8.ops.triton.rows import sum_parts
 
 _SPAN = 64  # positions at a time
-_MOST_SPLITS = 16
+_MOST_SPLITS = 32
 
 
 @triton.jit
@@ -160,7 +160,7 @@ def gated_attention(
             SPLITS=splits,
             PARTS=parts,
             STORE=store,
-            num_warps=4 if result is not None else 1,
+            num_warps=1 if result is None else 8 if count == 1 else 4,
             num_stages=1,
         )
     if splits > 1:

@@ -3,19 +3,32 @@
 from torch import Tensor
 
 from vox8.ops.mixture import Experts, HeadNorm, MixtureOps, Route, Router
-from vox8.ops.operands import CacheRows, Heads, Norm, Residual
+from vox8.ops.operands import CacheRows, Heads, Linear, Norm, Residual
 from vox8.ops.sampling import Draws, Sampler
 from vox8.ops.triton.experts import mix
 from vox8.ops.triton.fused import FusedOps
 from vox8.ops.triton.gated_attention import gated_attention
+from vox8.ops.triton.product import Tile
 from vox8.ops.triton.router import route
-from vox8.ops.triton.rows import prepare_rows
 from vox8.ops.triton.sampler import embed_latest, sample
+from vox8.ops.triton.tiles import Role
+
+# Outputs for each program of one stream's attention products, by their shape. These kernels' neighbours are not those
+# for which the shared table was timed.
+_HOPPER_OUTPUTS: dict[tuple[int, ...], int] = {(3136, 2048): 2, (2048, 2048): 8}
 
 
 class FusedMixtureOps(FusedOps, MixtureOps):
+    most_row_warps = 16  # The experts' result comes in many parts.
+
+    def tile(self, role: Role, rows: int, linear: Linear) -> Tile:
+        tile = super().tile(role, rows, linear)
+        if rows == 1 and self.launch.card.capability == 90:
+            return tile._replace(outputs=_HOPPER_OUTPUTS.get(linear.weight.shape, tile.outputs))
+        return tile
+
     def add_and_norm(self, residual: Residual, norm: Norm) -> tuple[Tensor, Tensor]:
-        total, rows = prepare_rows(self.launch, residual, norm, self.dtype, 0, None)
+        total, rows = self._rows(residual, norm, self.dtype)
         return total, rows.values
 
     def gated_attention(self, qkvg: Tensor, heads: Heads, norm: HeadNorm, cache: Tensor, rows: CacheRows) -> Tensor:

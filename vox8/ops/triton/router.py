@@ -79,6 +79,6 @@ def route(launch: Launcher, projected: Tensor, router: Router, earlier: Tensor |
         EXPERTS=len(router.balance),
         CHOICES=chosen.shape[1],
         PARTS=parts,
-        num_warps=8,
+        num_warps=4,
     )
     return result

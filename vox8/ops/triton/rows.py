@@ -90,7 +90,13 @@ def _rows(
 
 
 def prepare_rows(
-    launch: Launcher, residual: Residual, norm: Norm | None, dtype: torch.dtype, terms: int, fixed_scale: Tensor | None
+    launch: Launcher,
+    residual: Residual,
+    norm: Norm | None,
+    dtype: torch.dtype,
+    terms: int = 0,
+    fixed_scale: Tensor | None = None,
+    most_warps: int = 8,
 ) -> tuple[Tensor, Rows]:
     """The residual added up, and that normed (if `norm` is given) as so many FP8 `terms`, or with none as `dtype`."""
     base, update = residual
@@ -110,6 +116,6 @@ def prepare_rows(
         BLOCK=block,
         PARTS=0 if update is None else len(update),
         TERMS=terms,
-        num_warps=max(1, min(8, block // (128 if rows <= 256 else 256))),
+        num_warps=max(1, min(most_warps, block // (128 if rows <= 256 else 256))),
     )
     return base.flatten(0, 1) if total is None else total, out
