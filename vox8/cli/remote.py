@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
+from vox8.audio.pcm import FULL_SCALE
 from vox8.errors import InvalidInput, SynthesisError, Vox8Error
 from vox8.request import Request
 from vox8.runner import Samples
@@ -20,14 +21,16 @@ _CONNECT_SECONDS = 10
 class RemoteSpeech:
     """Reads like a `Speech`. It asks for events, which carry the segments and tell a failure from the end."""
 
-    def __init__(self, url: str, request: Request, api_key: str | None) -> None:
+    def __init__(self, url: str, request: Request, api_key: str | None, pcm16: bool) -> None:
+        """`pcm16` halves the transfer, for a caller who rounds to 16 bits anyway."""
+        self._pcm16 = pcm16
         self.segments: list[Segment] = []
         self.progress = 0.0
         body = {
             **request.options,
             "input": request.text,
             "reference_audio": request.clip and base64.b64encode(request.clip).decode(),
-            "response_format": "pcm_f32le",
+            "response_format": "pcm_s16le" if pcm16 else "pcm_f32le",
             "stream_format": "sse",
             "stream": not request.whole,
         }
@@ -64,7 +67,8 @@ class RemoteSpeech:
                 if event["type"] == "speech.audio.done":
                     return
                 self.progress = event["progress"]
-                yield np.frombuffer(base64.b64decode(event["audio"]), np.float32)
+                audio = base64.b64decode(event["audio"])
+                yield np.frombuffer(audio, "<i2") / FULL_SCALE if self._pcm16 else np.frombuffer(audio, "<f4")
         raise SynthesisError("the server closed the connection before the end of the audio")
 
     def _lines(self) -> Iterator[bytes]:

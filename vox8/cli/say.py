@@ -73,7 +73,8 @@ def run(args: argparse.Namespace) -> int:
         if args.url:
             from vox8.cli import remote
 
-            speech = remote.RemoteSpeech(args.url, request, os.environ.get("VOXCPM_API_KEY"))
+            api_key = os.environ.get("VOXCPM_API_KEY")
+            speech = remote.RemoteSpeech(args.url, request, api_key, pcm16=audio_format.encoding == "pcm_s16le")
         else:
             from vox8.engine import Engine
 
