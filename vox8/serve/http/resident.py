@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 
 from vox8.engine import Engine
-from vox8.models import release_memory
+from vox8.models import release_memory, settle_memory
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ class Resident:
 
     def __init__(self, load: Callable[[], Engine], idle_seconds: float | None = None) -> None:
         self._load, self._idle_seconds = load, idle_seconds
-        engine = load()
+        engine = self._settled_engine()
         self.engine: Engine | None = engine
         self.info, self.voices = engine.info, engine.voices
         self._users = 0
@@ -51,11 +51,16 @@ class Resident:
                 await asyncio.to_thread(release_memory)
             log.info("unloaded the model after %g s of silence", self._idle_seconds)
 
+    def _settled_engine(self) -> Engine:
+        engine = self._load()
+        settle_memory()
+        return engine
+
     async def _reload(self) -> Engine:
         async with self._changing:
             if self.engine is None:
                 started, self._holds_memory = time.monotonic(), True
-                self.engine = await asyncio.to_thread(self._load)
+                self.engine = await asyncio.to_thread(self._settled_engine)
                 self.info, self._last_use = self.engine.info, time.monotonic()
                 log.info("loaded the model again in %.1f s", self._last_use - started)
             return self.engine
