@@ -203,7 +203,7 @@ def test_a_disconnect_cancels(server, hummer, route, steps):
 
 
 def test_a_whole_answer_is_bounded(server, monkeypatch):
-    monkeypatch.setattr("vox8.serve.http.speech.MAX_WHOLE_BYTES", 50_000)
+    monkeypatch.setattr("vox8.serve.http.audio.MAX_WHOLE_BYTES", 50_000)
     assert server.client.post(SPEECH, json={"input": TEXT}).status_code == 413
     assert server.client.post(SPEECH, json={"input": TEXT, "stream": True}).status_code == 200
 

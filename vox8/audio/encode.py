@@ -112,6 +112,23 @@ class StreamEncoder:
         return self._pipe.drain()
 
 
+class FileEncoder:
+    """Holds the bytes until the end, so that the header can state the length."""
+
+    def __init__(self, audio_format: Format, sample_rate: int) -> None:
+        self._file = BytesIO()
+        self._encoder = audio_format.encoder(self._file, sample_rate)
+
+    def feed(self, samples: Samples) -> int:
+        """Returns the size so far."""
+        self._encoder.write(samples)
+        return self._file.tell()
+
+    def finish(self) -> bytes:
+        self._encoder.close()
+        return self._file.getvalue()
+
+
 class _Pipe:
     def __init__(self) -> None:
         self._pieces: list[bytes] = []

@@ -15,6 +15,7 @@ from starlette.staticfiles import StaticFiles
 
 from vox8.errors import InvalidInput, Vox8Error
 from vox8.models.folder import read_config
+from vox8.serve.http.codecs import Codecs
 from vox8.serve.http.errors import Refusal, error_response
 from vox8.serve.http.fields import OWN_MODEL
 from vox8.serve.http.guards import HEALTH_ROUTES, Guards
@@ -29,17 +30,17 @@ _PAGE = Path(__file__).with_name("page")
 _PAGE_POLICY = "default-src 'self'; media-src blob:; img-src 'self' data:; frame-ancestors 'none'"
 
 
-def create_app(resident: Resident, options: ServerOptions) -> FastAPI:
+def create_app(resident: Resident, codecs: Codecs, options: ServerOptions) -> FastAPI:
     app = FastAPI(openapi_url=None)  # Its generated pages load their scripts from outside.
     metrics = Metrics(resident)
     # The speech routes come first, because routes are tried in order.
     for path, stream_route in (("/v1/audio/speech", False), ("/v1/audio/speech/stream", True)):
-        route: Any = SpeechRoute(resident, metrics, stream_route)
+        route: Any = SpeechRoute(resident, metrics, codecs, stream_route)
         app.add_route(path, route, methods=["POST"])
 
     @app.websocket("/v1/audio/speech/live")
     async def live(socket: WebSocket) -> None:
-        await Conversation(socket, resident, metrics).run()
+        await Conversation(socket, resident, metrics, codecs).run()
 
     async def health(_: Request) -> Response:
         body = {"status": "error" if resident.lost else "ok", "engine": resident.info.family}

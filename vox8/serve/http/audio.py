@@ -1,18 +1,20 @@
 """A speech's bytes, made without holding up the event loop."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from starlette.concurrency import run_in_threadpool
 
-from vox8.audio.encode import Format, StreamEncoder
+from vox8.audio.encode import FileEncoder, Format, StreamEncoder
 from vox8.engine import Engine
 from vox8.request import Request
+from vox8.serve.http.codecs import Codecs
+from vox8.serve.http.errors import Refusal
 from vox8.serve.http.metrics import Timing
 from vox8.speech import Speech
 
-Result = TypeVar("Result")
+MAX_WHOLE_BYTES = 1 << 30  # three hours of WAV, held in memory
+
 AnySpeech = TypeVar("AnySpeech", bound=Speech)
 
 
@@ -21,16 +23,20 @@ async def start(engine: Engine, submit: Callable[[Request], AnySpeech], request:
     return await run_in_threadpool(submit, request) if engine.may_block(request) else submit(request)
 
 
-async def encoded(speech: Speech, audio_format: Format, timing: Timing) -> AsyncIterator[bytes]:
-    encoder = await codec_call(audio_format, StreamEncoder, audio_format, speech.sample_rate)
-    async for chunk in speech:
-        timing.add(len(chunk) / speech.sample_rate)
-        if piece := await codec_call(audio_format, encoder.feed, chunk):
+async def encoded(codecs: Codecs, speech: Speech, audio_format: Format, timing: Timing) -> AsyncIterator[bytes]:
+    async with codecs.open(StreamEncoder, audio_format, speech.sample_rate) as call:
+        async for chunk in speech:
+            timing.add(len(chunk) / speech.sample_rate)
+            if piece := await call("feed", chunk):
+                yield piece
+        if piece := await call("finish"):
             yield piece
-    if piece := await codec_call(audio_format, encoder.finish):
-        yield piece
 
 
-async def codec_call(audio_format: Format, work: Callable[..., Result], *arguments: Any) -> Result:
-    """PCM takes microseconds. A codec takes a millisecond a chunk, and lets go of the interpreter lock for it."""
-    return await asyncio.to_thread(work, *arguments) if audio_format.codec else work(*arguments)
+async def whole_file(codecs: Codecs, speech: Speech, audio_format: Format, timing: Timing) -> bytes:
+    async with codecs.open(FileEncoder, audio_format, speech.sample_rate) as call:
+        async for chunk in speech:
+            timing.add(len(chunk) / speech.sample_rate)
+            if await call("feed", chunk) > MAX_WHOLE_BYTES:
+                raise Refusal(413, "audio_too_large", 'the audio is over 1 GiB; ask for it with "stream": true')
+        return bytes(await call("finish"))

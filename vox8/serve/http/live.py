@@ -11,6 +11,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from vox8.errors import Cancelled, InvalidInput, Vox8Error
 from vox8.serve.http.audio import encoded, start
+from vox8.serve.http.codecs import Codecs
 from vox8.serve.http.errors import error_body
 from vox8.serve.http.fields import OWN_MODEL, Order, parse_object, read_order
 from vox8.serve.http.metrics import Metrics, Timing
@@ -32,8 +33,8 @@ class _Turn:
 
 
 class Conversation:
-    def __init__(self, socket: WebSocket, resident: Resident, metrics: Metrics) -> None:
-        self._socket, self._resident, self._metrics = socket, resident, metrics
+    def __init__(self, socket: WebSocket, resident: Resident, metrics: Metrics, codecs: Codecs) -> None:
+        self._socket, self._resident, self._metrics, self._codecs = socket, resident, metrics, codecs
         self._order = read_order(_DEFAULTS)
         self._turns: deque[tuple[_Turn, asyncio.Task[None]]] = deque()  # unfinished, oldest first
         self._writing: _Turn | None = None  # takes text until "end", even after a failure: half a reply is no reply
@@ -131,7 +132,7 @@ class Conversation:
             "started", turn=turn.number, encoding=encoding, sample_rate=speech.sample_rate, seed=speech.seed
         )
         try:
-            async for piece in encoded(speech, order.audio_format, timing):
+            async for piece in encoded(self._codecs, speech, order.audio_format, timing):
                 await self._send({"bytes": piece})
         except Cancelled as error:
             raise turn.failure or error from None

@@ -11,6 +11,7 @@ import uvicorn
 from vox8.engine import Engine
 from vox8.errors import DeviceLost, InvalidInput, Vox8Error
 from vox8.serve.http.app import create_app
+from vox8.serve.http.codecs import Codecs
 from vox8.serve.http.options import ServerOptions
 from vox8.serve.http.resident import Resident
 
@@ -28,10 +29,11 @@ class Server(uvicorn.Server):
         except BaseException:
             self._socket.close()
             raise
+        self.codecs = Codecs(self.resident.info.slots)
         host, port = self._socket.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         config = uvicorn.Config(
-            create_app(self.resident, options),
+            create_app(self.resident, self.codecs, options),
             lifespan="off",
             log_config=None,
             access_log=False,
@@ -48,6 +50,7 @@ class Server(uvicorn.Server):
         try:
             self.run([self._socket])
         finally:
+            self.codecs.close()
             if self.resident.engine and not self.resident.lost:
                 self.resident.engine.close()
         if self.resident.lost:

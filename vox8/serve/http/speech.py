@@ -7,14 +7,14 @@ import logging
 import math
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from io import BytesIO
 
 from starlette.requests import Request as HttpRequest
 from starlette.types import Receive, Scope, Send
 
 from vox8.errors import Cancelled, Vox8Error
-from vox8.serve.http.audio import codec_call, encoded, start
-from vox8.serve.http.errors import Refusal, error_body
+from vox8.serve.http.audio import encoded, start, whole_file
+from vox8.serve.http.codecs import Codecs
+from vox8.serve.http.errors import error_body
 from vox8.serve.http.fields import Order, parse_object, read_order
 from vox8.serve.http.metrics import Metrics, Timing
 from vox8.serve.http.resident import Resident
@@ -23,7 +23,6 @@ from vox8.speech import Speech
 log = logging.getLogger(__name__)
 
 SPEECH_HEADERS = ("X-Encoding", "X-Sample-Rate", "X-Seed", "X-Voice-Mode")
-MAX_WHOLE_BYTES = 1 << 30  # three hours of WAV, held in memory
 _SEND_BYTES = 1 << 20
 _TOKEN_SECONDS = 0.16
 
@@ -32,11 +31,12 @@ _TOKEN_SECONDS = 0.16
 class SpeechRoute:
     resident: Resident
     metrics: Metrics
+    codecs: Codecs
     stream_route: bool = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         order = read_order(parse_object(await HttpRequest(scope, receive).body()), self.stream_route)
-        answer = _Answer(order, send)
+        answer = _Answer(order, self.codecs, send)
         try:
             with self.metrics.timing("whole" if order.request.whole else "streamed") as timing:
                 async with self.resident.use() as engine:
@@ -60,8 +60,8 @@ async def _close_on_disconnect(receive: Receive, speech: Speech) -> None:
 class _Answer:
     """The headers wait for the first audio, so that a failure up to then gets its true status."""
 
-    def __init__(self, order: Order, send: Send) -> None:
-        self._order, self._send = order, send
+    def __init__(self, order: Order, codecs: Codecs, send: Send) -> None:
+        self._order, self._codecs, self._send = order, codecs, send
         self.begun = False
 
     async def deliver(self, speech: Speech, timing: Timing) -> None:
@@ -73,11 +73,11 @@ class _Answer:
         if self._order.events:
             pieces = self._events(speech, timing)
         elif self._order.request.whole:
-            file = await self._whole_file(speech, timing)
+            file = await whole_file(self._codecs, speech, audio_format, timing)
             headers["Content-Length"] = str(len(file))
             pieces = _in_pieces(file)
         else:
-            pieces = encoded(speech, audio_format, timing)
+            pieces = encoded(self._codecs, speech, audio_format, timing)
         first = await anext(pieces, b"")
         raw_headers = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
         await self._send({"type": "http.response.start", "status": 200, "headers": raw_headers})
@@ -97,19 +97,8 @@ class _Answer:
     async def _write(self, piece: bytes, more: bool = True) -> None:
         await self._send({"type": "http.response.body", "body": piece, "more_body": more})
 
-    async def _whole_file(self, speech: Speech, timing: Timing) -> bytes:
-        audio_format, file = self._order.audio_format, BytesIO()
-        encoder = await codec_call(audio_format, audio_format.encoder, file, speech.sample_rate)
-        async for chunk in speech:
-            timing.add(len(chunk) / speech.sample_rate)
-            await codec_call(audio_format, encoder.write, chunk)
-            if file.tell() > MAX_WHOLE_BYTES:
-                raise Refusal(413, "audio_too_large", 'the audio is over 1 GiB; ask for it with "stream": true')
-        await codec_call(audio_format, encoder.close)
-        return file.getvalue()
-
     async def _events(self, speech: Speech, timing: Timing) -> AsyncIterator[bytes]:
-        async for piece in encoded(speech, self._order.audio_format, timing):
+        async for piece in encoded(self._codecs, speech, self._order.audio_format, timing):
             # By hand, because `json` would scan the base64 for characters to escape.
             layout = b'data: {"type":"speech.audio.delta","progress":%.4f,"audio":"%b"}\n\n'
             yield layout % (speech.progress, base64.b64encode(piece))

@@ -1,0 +1,65 @@
+"""The processes in which the server encodes."""
+
+import asyncio
+import subprocess
+import sys
+
+import httpx
+import numpy as np
+import pytest
+
+from tests.fronts.rig import HUM, PATCH, RATE, decode
+from vox8.audio.encode import FORMATS, FileEncoder, StreamEncoder
+from vox8.errors import InvalidInput
+from vox8.serve.http.codecs import Codecs
+
+MP3 = {"input": "hello world", "response_format": "mp3", "stream": True}
+
+
+@pytest.fixture
+def codecs():
+    codecs = Codecs(slots=8)
+    yield codecs
+    codecs.close()
+
+
+def test_a_crowd_gets_its_own_bytes_whatever_its_neighbours_do(codecs):
+    async def encode(chunks, rate=RATE):
+        async with codecs.open(FileEncoder, FORMATS["flac"], rate) as call:
+            for chunk in chunks:
+                await call("feed", chunk)
+            return await call("finish")
+
+    async def refused():
+        with pytest.raises(InvalidInput, match="mp3 cannot hold"):
+            async with codecs.open(StreamEncoder, FORMATS["mp3"], 12_345):
+                pass
+
+    async def crowd():
+        leaving = [asyncio.create_task(encode([HUM] * 10_000)) for _ in range(2)]
+        staying = asyncio.gather(*map(encode, takes), refused())
+        await encode([HUM] * 3)
+        for task in leaving:
+            task.cancel()
+        return (await staying)[:-1]
+
+    takes = [[HUM * np.float32(number / 10)] * 12 for number in range(1, 10)]
+    assert asyncio.run(crowd()) == [FORMATS["flac"].encode(chunks, RATE) for chunks in takes]
+    assert not any(worker.encoders for worker in codecs.workers)
+
+
+def test_a_dead_process_breaks_its_streams_off_and_is_replaced(server, hummer):
+    hummer.hold_after(4)
+    with pytest.raises(httpx.RemoteProtocolError), server.client.stream("POST", "/v1/audio/speech", json=MP3) as broken:
+        for worker in server.codecs.workers:
+            worker.process.kill()
+            worker.process.wait()
+        hummer.resume()
+        broken.read()
+    assert len(decode(server.client.post("/v1/audio/speech", json=MP3).content)[0]) >= 6 * PATCH
+
+
+def test_the_processes_end_with_a_server_that_is_killed():
+    program = "import os; from vox8.serve.http.codecs import Codecs; held = Codecs(8); os.kill(os.getpid(), 9)"
+    # They share its output, which therefore ends only when the last of them has gone.
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60).stderr == b""
