@@ -73,9 +73,7 @@ async def artifacts(model: Path) -> Results:
     for scheme, flags in [("channel", []), ("static", ["--patches", "2"])]:
         folder = model.with_name(scheme)
         if not folder.exists():
-            subprocess.run(
-                [sys.executable, "-m", "vox8", "quantize", model, folder, "--scheme", scheme, *flags], check=True
-            )
+            _quantize(model, folder, "--scheme", scheme, *flags)
         yield f"{scheme} artifact", await served.precision(folder) | served.peak_allocation(folder)
 
 
@@ -88,6 +86,8 @@ async def word_errors(model: Path) -> Results:
     with tempfile.TemporaryDirectory() as folder:
         for path in words.PATHS:
             _apart(words.record, path, Path(folder))
+        _quantize("demo", static := Path(folder, "static"), "--scheme", "static")
+        _apart(words.record, "FP8", Path(folder), static, "static W8A8")
         yield "demo model", words.word_error_rates(Path(folder))
 
 
@@ -99,6 +99,10 @@ async def on_cpu(model: Path) -> Results:
 
 _SPEED = peers, one_stream, many_streams, interfaces, reloading, file_commands, artifacts, second_family, on_cpu
 PARTS = {part.__name__: part for part in (*_SPEED, distances, word_errors)}
+
+
+def _quantize(*arguments: str | Path) -> None:
+    subprocess.run([sys.executable, "-m", "vox8", "quantize", *arguments], check=True)
 
 
 def _apart(function: Callable[..., Result], *arguments: object) -> Result:
