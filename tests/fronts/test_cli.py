@@ -129,15 +129,16 @@ def test_a_mistake_gets_one_line_before_the_model_loads(say, tmp_path, monkeypat
     assert [path.name for path in tmp_path.iterdir()] == ["wide.txt"]
 
 
-def test_a_server_gives_the_same_files_without_torch(say, serve, tmp_path, monkeypatch):
+@pytest.mark.parametrize("audio", ["wav", "f32"])
+def test_a_server_gives_the_same_files_without_torch(say, serve, tmp_path, monkeypatch, audio):
     url = serve(api_key="k").url
     (tmp_path / "me.wav").write_bytes(CLIP)
     words = ["One two.\n\nThree. [pause:1s] Four.", "--reference-audio", "me.wav", "--speed", "1.5"]
-    assert say(*words, "-o", "here.wav", "--srt", "here.srt") == 0
+    assert say(*words, "-o", f"here.{audio}", "--srt", "here.srt") == 0
     monkeypatch.setenv("VOXCPM_API_KEY", "k")
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
-    assert not heavy_imports("say", *words, "-o", "there.wav", "--srt", "there.srt", "--url", f"{url}/v1/")
-    for kind in ("wav", "srt"):
+    assert not heavy_imports("say", *words, "-o", f"there.{audio}", "--srt", "there.srt", "--url", f"{url}/v1/")
+    for kind in (audio, "srt"):
         assert (tmp_path / f"here.{kind}").read_bytes() == (tmp_path / f"there.{kind}").read_bytes()
     assert (tmp_path / "there.srt").read_text().count("-->") == 2
 
