@@ -1,6 +1,7 @@
 """From the bytes of an audio file to the stretch of speech that is cloned."""
 
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from io import BytesIO
@@ -28,6 +29,8 @@ _OPEN_OPTIONS = {
     "max_size": "32768",
     "max_probe_packets": "1",
 }
+# Only WAV's demuxer takes `max_size`, which later PyAV releases remark on.
+warnings.filterwarnings("ignore", "The demuxer did not use", module=__name__)
 _UNREADABLE = "the clip is not audio that can be read: use WAV, mp3, m4a, flac, ogg or webm"
 _FRAMES_A_SECOND = 50
 _MARGIN_FRAMES = 20  # of the silence around the speech, which holds its breaths
