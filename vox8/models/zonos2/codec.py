@@ -48,10 +48,8 @@ def empty_decoder(latent: int, channels: int) -> nn.Module:
     return DacDecoder(sizes).requires_grad_(False).eval()
 
 
-def filled(build: Callable[[], nn.Module], take: Callable[..., Tensor], device: torch.device) -> nn.Module:
-    """A module in float32, with each of its tensors from `take(name, *shape)`."""
-    with torch.device("meta"):
-        module = build()
+def filled(module: nn.Module, take: Callable[..., Tensor], device: torch.device) -> nn.Module:
+    """`module` on `device`, with each of its tensors from `take(name, *shape)`."""
     module.to_empty(device=device)
     for name, tensor in module.state_dict().items():
         tensor.copy_(take(name, *tensor.shape))
@@ -65,9 +63,7 @@ def read_codec(path: Path, device: torch.device) -> Codec:
 def _from_gguf(file: GgufFile, device: torch.device) -> Codec:
     channels, latent = file.setting("decoder_dim"), file.setting("latent_dim")
     tables = torch.cat([file.take(f"quant.{book}.table", CODEBOOK_SIZE, latent) for book in range(CODEBOOKS)])
-    decoder = filled(
-        lambda: empty_decoder(latent, channels), lambda name, *shape: file.take(_gguf_name(name), *shape), device
-    )
+    decoder = filled(empty_decoder(latent, channels), lambda name, *shape: file.take(_gguf_name(name), *shape), device)
     bias = file.take("quant.bias", latent).to(device, torch.float32, copy=True)
     return Codec(tables.to(device, torch.float32), bias, decoder)
 
@@ -91,5 +87,5 @@ def _from_transformers(path: Path, device: torch.device) -> Codec:
         codes = file.take(f"{at}.codebook.weight", CODEBOOK_SIZE, 8).float()
         tables.append(codes @ file.take(f"{at}.out_proj.weight", latent, 8, 1)[..., 0].float().T)
         bias += file.take(f"{at}.out_proj.bias", latent)
-    decoder = filled(lambda: empty_decoder(latent, channels), file.split_off("decoder.").take, device)
+    decoder = filled(empty_decoder(latent, channels), file.split_off("decoder.").take, device)
     return Codec(torch.cat(tables).to(device), bias.to(device), decoder)

@@ -63,4 +63,4 @@ def read_speaker_encoder(path: Path, device: torch.device) -> SpeakerEncoder:
 
     sizing, file = opened(), opened()
     sizes = [sizing.take_any(f"{name}.bias").numel() for name in _SIZING]
-    return SpeakerEncoder(filled(lambda: empty_network(*sizes), take, device), device)
+    return SpeakerEncoder(filled(empty_network(*sizes), take, device), device)
