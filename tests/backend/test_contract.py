@@ -47,7 +47,7 @@ def test_before_a_load(start):
 
 
 def test_the_rate_comes_once_with_the_first_audio(fake):
-    first, *rest = fake.open_stream("Say 7.", params={"seed": "5", "sample_rate": "16000"})
+    first, *rest = fake.open_stream("Say 17.", params={"seed": "5", "sample_rate": "16000"})
     assert json.loads(first.message) == {"sample_rate": 16000, "seed": 5}
     assert first.audio
     assert rest

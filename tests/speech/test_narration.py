@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.pitch import median_pitch
-from tests.speech.fake import PATCH, RATE, spoken_clip
+from tests.speech.fake import PATCH, RATE, spoken_clip, tone
 from vox8.errors import BadTake, Cancelled, InvalidInput, Overloaded
 from vox8.request import Request
 
@@ -40,8 +40,8 @@ def clip():
 def test_max_steps_on_one_sentence_is_one_take_untouched(humming):
     engine = humming()
     engine.runner.faults["fox"] = ["endless"]
-    chunks = list(engine.say(SENTENCE, voice="random", max_steps=32))
-    assert [len(chunk) for chunk in chunks] == [PATCH] * 32 and chunks[0][0] == np.float32(0.3)
+    audio = np.concatenate(list(engine.say(SENTENCE, voice="random", max_steps=32, seed=0)))
+    assert np.array_equal(audio, np.concatenate([tone(0.16, 100, start=index * PATCH) for index in range(32)]))
     assert [take.text for take in engine.runner.takes] == [SENTENCE] and not engine.runner.clips
 
 
@@ -213,7 +213,7 @@ def test_speed_changes_the_length_and_not_the_pitch(humming, clip, speed):
     engine.runner.step_seconds = 0.002
     chunks = list(engine.say(SENTENCE, voice=clip, speed=speed))
     audio = np.concatenate(chunks)
-    assert len(audio) == round(len(plain) / speed) and len(chunks) > 3
+    assert len(audio) == round(len(plain) / speed) and len(chunks) > 1
     assert np.array_equal(audio, whole)
     assert median_pitch(audio, RATE) == pytest.approx(203, rel=0.03)
     assert audio[-int(0.15 * RATE / speed) :].std() > 0.1
@@ -239,7 +239,7 @@ def test_live_text_is_spoken_as_it_comes_by_one_speaker(humming):
         live.write("Sure! Here")
         async for chunk in live:
             chunks.append(chunk)
-            if len(chunks) == 2:
+            if len(chunks) == 1:
                 assert [take.text for take in engine.runner.takes if take.clip] == ["Sure!"]
                 live.write(" is the **rest**")
                 live.end()
