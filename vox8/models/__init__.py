@@ -34,16 +34,15 @@ def load_runner(model: str | Path, options: LoadOptions, defaults: SpeechOptions
 
 
 def release_memory() -> None:
-    """Returns what dropped runners held to the GPU and to the system. Only the CUDA context itself stays."""
+    """Returns what dropped runners held to the GPU and to the system. Only the CUDA context itself stays.
+
+    What lives on is frozen until the next call, or each full collection would walk torch's objects while every stream
+    waits. So a server calls this after a load too.
+    """
     gc.unfreeze()
     gc.collect()
+    gc.freeze()
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         torch.cuda.empty_cache()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps freed heap otherwise
         trim(0)
-
-
-def settle_memory() -> None:
-    """For a server, after a load. Else each full garbage collection walks torch's objects while every stream waits."""
-    release_memory()
-    gc.freeze()

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from vox8.engine import Engine
 from vox8.errors import Vox8Error
-from vox8.models import release_memory, settle_memory
+from vox8.models import release_memory
 from vox8.serve.grpc.translate import LoadOrder
 
 log = logging.getLogger(__name__)
@@ -98,7 +98,7 @@ class Residence:
     async def _build(self, order: LoadOrder) -> Engine:
         started = time.perf_counter()
         engine = await asyncio.to_thread(Engine, order.model, **order.options)
-        await asyncio.to_thread(settle_memory)
+        await asyncio.to_thread(release_memory)
         info = engine.info
         log.info("loaded %s on %s in %.1f s: %s", order.model, info.device, time.perf_counter() - started, info.path)
         return engine

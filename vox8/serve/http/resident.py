@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 
 from vox8.engine import Engine
-from vox8.models import release_memory, settle_memory
+from vox8.models import release_memory
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Resident:
 
     def _settled_engine(self) -> Engine:
         engine = self._load()
-        settle_memory()
+        release_memory()
         return engine
 
     async def _reload(self) -> Engine:
