@@ -24,8 +24,8 @@ def codecs():
 
 
 def test_a_crowd_gets_its_own_bytes_whatever_its_neighbours_do(codecs):
-    async def encode(chunks, rate=RATE):
-        async with codecs.open(FileEncoder, FORMATS["flac"], rate) as call:
+    async def encode(chunks):
+        async with codecs.open(FileEncoder, FORMATS["flac"], RATE) as call:
             for chunk in chunks:
                 await call("feed", chunk)
             return await call("finish")

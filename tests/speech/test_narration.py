@@ -213,7 +213,7 @@ def test_speed_changes_the_length_and_not_the_pitch(humming, clip, speed):
     engine.runner.step_seconds = 0.002
     chunks = list(engine.say(SENTENCE, voice=clip, speed=speed))
     audio = np.concatenate(chunks)
-    assert len(audio) == round(len(plain) / speed) and len(chunks) > 1
+    assert len(audio) == round(len(plain) / speed) and len(chunks) > 3
     assert np.array_equal(audio, whole)
     assert median_pitch(audio, RATE) == pytest.approx(203, rel=0.03)
     assert audio[-int(0.15 * RATE / speed) :].std() > 0.1

@@ -7,6 +7,7 @@ their time handing it over, and would hold up the model's thread as well.
 import asyncio
 import contextlib
 import itertools
+import math
 import os
 import signal
 import subprocess
@@ -28,7 +29,7 @@ _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; import av, {__name__} as co
 
 class Codecs:
     def __init__(self, slots: int) -> None:
-        count = min(len(os.sched_getaffinity(0)), _MOST_PROCESSES, -(-slots // _SLOTS_A_PROCESS))
+        count = min(len(os.sched_getaffinity(0)), _MOST_PROCESSES, math.ceil(slots / _SLOTS_A_PROCESS))
         self.workers, self._keys = [_Worker() for _ in range(count)], itertools.count()
 
     @contextlib.asynccontextmanager
