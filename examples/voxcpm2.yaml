@@ -6,7 +6,7 @@ parameters:
   model: openbmb/VoxCPM2
 tts:
   voice_cloning: true
-artifacts:  # LocalAI downloads the weights itself, and stages them on a cluster's workers.
+artifacts:  # LocalAI downloads the weights while it starts, and stages them on a cluster's workers.
   - name: model
     target: model
     source: {type: huggingface, repo: openbmb/VoxCPM2}

@@ -42,5 +42,5 @@ rm "$draft/check.wav"
 
 rm -rf "${root:?}/dist/$name"
 mv "$draft" "$root/dist/$name"
-say "built dist/$name. Install it with:"
+say "built dist/$name. Run this in the folder where LocalAI is started, or add --backends-path with its backends folder:"
 echo "local-ai backends install $(printf %q "$root/dist/$name") $name voxcpm"

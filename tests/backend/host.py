@@ -30,6 +30,13 @@ def heard(response):
     return soundfile.read(io.BytesIO(response.content), dtype="float32")
 
 
+def write_launcher(folder, command=REAL):
+    """A worker asks for 0.0.0.0; a test listens on loopback alone."""
+    folder.mkdir(parents=True)
+    start = f'cd {shlex.quote(str(ROOT))} && exec {shlex.join(command)} --addr "127.0.0.1:${{2##*:}}"'
+    (folder / "run.sh").write_text(f"#!/bin/bash\n{start}\n")
+
+
 @contextlib.contextmanager
 def running(command, log, **arguments):
     with log.open("ab") as output:
@@ -70,10 +77,7 @@ class Machine:
         self.run("backends", "install", str(source), name, alias)
 
     def install_command(self, command=REAL, name="cuda12-voxcpm", alias="voxcpm"):
-        """A worker asks for 0.0.0.0; a test listens on loopback alone."""
-        (source := self.folder / f"source-{name}").mkdir()
-        start = f'cd {shlex.quote(str(ROOT))} && exec {shlex.join(command)} --addr "127.0.0.1:${{2##*:}}"'
-        (source / "run.sh").write_text(f"#!/bin/bash\n{start}\n")
+        write_launcher(source := self.folder / f"source-{name}", command)
         self.install(source, name, alias)
 
     def add_model(self, name, **keys):

@@ -1,16 +1,22 @@
 """Through the real LocalAI. With VOX8_PACKAGE set, that folder is what gets installed."""
 
+import hashlib
 import json
 import os
+import shlex
+import shutil
+import subprocess
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
 import yaml
 
 from tests.backend.fake import hummed
-from tests.backend.host import Machine, heard, needs_localai
+from tests.backend.host import BINARY, Machine, heard, needs_localai, write_launcher
 from tests.backend.process import FAKE, ROOT
 from tests.pitch import median_pitch
 from vox8.models.folder import DEMO_FOLDER
@@ -136,3 +142,49 @@ def test_the_gallery_entry_installs(tmp_path):
     machine.run("models", "install", "--disable-predownload-scan", "vox8@voxcpm2")
     installed = yaml.safe_load((machine.models / "voxcpm2.yaml").read_text())
     assert (installed["backend"], installed["parameters"]["model"]) == ("voxcpm", "openbmb/VoxCPM2")
+
+
+def test_the_documented_set_up_speaks_when_typed_in_a_clone(tmp_path, listener):
+    """A launcher stands in for what `make package` builds."""
+    machine, clone = Machine(tmp_path / "Local AI"), tmp_path / "my clone"
+    write_launcher(clone / "dist/cuda12-voxcpm")
+    (clone / "examples").symlink_to(ROOT / "examples")
+    (clone / "local-ai").symlink_to(BINARY)
+    _, *steps = (ROOT / "docs/localai.md").read_text().split("```sh\n")[1].partition("```")[0].splitlines()
+    typed = "\n".join(steps).replace("/path/to", shlex.quote(str(machine.folder)))
+    environment = machine.environment | {"PATH": f"{clone}:{os.environ['PATH']}"}
+    subprocess.run(["bash", "-ec", typed], cwd=clone, env=environment, check=True)
+    with machine.serving() as client:
+        assert listener.word_error_rate(TEXT, *heard(say(client, model="voxcpm-demo"))) <= 0.2
+
+
+class DemoHub(BaseHTTPRequestHandler):
+    """Answers for any repository with the demo model's files."""
+
+    def do_GET(self):
+        files = {path.name: path.read_bytes() for path in DEMO_FOLDER.iterdir() if path.is_file()}
+        if "/revision/" in self.path:
+            body = json.dumps({"sha": "a" * 40}).encode()
+        elif "/tree/" in self.path:
+            body = json.dumps([self.entry(name, data) for name, data in files.items()]).encode()
+        else:
+            body = files[self.path.rpartition("/")[2]]
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(body)
+
+    @staticmethod
+    def entry(name, data):
+        return {"type": "file", "path": name, "size": len(data), "lfs": {"oid": hashlib.sha256(data).hexdigest()}}
+
+
+def test_the_voxcpm2_example_speaks_from_what_localai_downloads(tmp_path, listener):
+    machine = Machine(tmp_path)
+    machine.install_command()
+    shutil.copy(ROOT / "examples/voxcpm2.yaml", machine.models)
+    with ThreadingHTTPServer(("127.0.0.1", 0), DemoHub) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        machine.environment["HF_ENDPOINT"] = f"http://127.0.0.1:{hub.server_port}"
+        with machine.serving() as client:
+            hub.shutdown()
+            assert listener.word_error_rate(TEXT, *heard(say(client, model="voxcpm2"))) <= 0.2
