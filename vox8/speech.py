@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from vox8.audio.compress import gathered
 from vox8.audio.encode import format_of
 from vox8.reading import BACKLOG_SECONDS
 from vox8.runner import Samples
@@ -65,17 +66,26 @@ class Speech:
                 else:
                     yield chunk
 
-    async def __aiter__(self) -> AsyncIterator[Samples]:
+    def __aiter__(self) -> AsyncIterator[Samples]:
+        return self._read_async(self._chunks)
+
+    def gathered(self) -> AsyncIterator[Samples]:
+        """As `async for`, but long audio that is ready comes in chunks of up to 48 s, for an encoder's threads."""
+        return self._read_async(gathered(self._chunks, self.sample_rate))
+
+    async def _read_async(self, chunks: Iterator[Samples | None]) -> AsyncIterator[Samples]:
         with self:
             backlog = 0
-            for chunk in self._chunks:
+            for chunk in chunks:
                 if chunk is None:
                     backlog = 0
                     await self._wakeup.wait_async()
                     continue
-                yield chunk
+                if len(chunk):
+                    yield chunk
                 backlog += len(chunk)
-                if backlog >= BACKLOG_SECONDS * self.sample_rate:  # It must not keep the loop from the other streams.
+                # It must not keep the loop from the other streams.
+                if backlog >= BACKLOG_SECONDS * self.sample_rate or not len(chunk):
                     backlog = 0
                     await asyncio.sleep(0)
 

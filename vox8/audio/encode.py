@@ -1,13 +1,13 @@
 """Samples to the bytes of each output format, as they are made. WAV and raw PCM need no PyAV."""
 
 import struct
-import weakref
 from collections.abc import Iterable
 from contextlib import closing
 from io import BytesIO
 from pathlib import Path
-from typing import IO, Any, NamedTuple, Protocol, cast
+from typing import IO, NamedTuple, Protocol, cast
 
+from vox8.audio.compress import Codec, Compressor, gathered
 from vox8.audio.pcm import pcm16
 from vox8.errors import InvalidInput
 from vox8.files import draft_of
@@ -15,7 +15,10 @@ from vox8.runner import Samples
 
 _UNKNOWN_SIZE = 0xFFFFFFFF  # what players take for "until the stream ends"
 # At their default effort these codecs are slower than the model. Our bit rates are high enough to need less search.
-_EFFORT = {"mp3": {"compression_level": "7"}, "opus": {"compression_level": "5"}, "aac": {"aac_coder": "fast"}}
+# Without its bit reservoir, an mp3 frame does not lean on the bytes of those before it.
+_MP3 = Codec("mp3", "libmp3lame", 128_000, {"compression_level": "7", "reservoir": "0"}, in_pieces=True)
+_OPUS = Codec("ogg", "libopus", 64_000, {"compression_level": "5"}, in_pieces=True)
+_AAC = Codec("adts", "aac", 96_000, {"aac_coder": "fast"})
 
 
 class Encoder(Protocol):
@@ -30,16 +33,19 @@ class Format(NamedTuple):
     media_type: str
     encoding: str
     extensions: tuple[str, ...] = ()
-    container: str = ""  # FFmpeg's name, for the formats that it writes
-    codec: str = ""
-    bit_rate: int = 0
+    codec: Codec | None = None
     default_rate: int | None = None  # where the model's own rate may not suit the format
+
+    @property
+    def in_pieces(self) -> bool:
+        """Whether long audio is encoded faster if it is `gathered`."""
+        return bool(self.codec and self.codec.in_pieces)
 
     def check_rate(self, sample_rate: int) -> None:
         if self.codec:
             import av
 
-            rates = av.Codec(self.codec, "w").audio_rates
+            rates = av.Codec(self.codec.name, "w").audio_rates
             if rates and sample_rate not in rates:
                 choices = ", ".join(map(str, sorted(rates)))
                 raise InvalidInput(f"{self.name} cannot hold a sample_rate of {sample_rate}; choose from {choices}")
@@ -47,12 +53,12 @@ class Format(NamedTuple):
     def encoder(self, sink: IO[bytes], sample_rate: int) -> Encoder:
         self.check_rate(sample_rate)
         if self.codec:
-            return _Compressed(sink, sample_rate, self)
+            return Compressor(sink, sample_rate, self.codec)
         return _Wav(sink, sample_rate) if self.name == "wav" else _Raw(sink, self.encoding)
 
     def write(self, sink: IO[bytes], chunks: Iterable[Samples], sample_rate: int) -> None:
         with closing(self.encoder(sink, sample_rate)) as encoder:
-            for chunk in chunks:
+            for chunk in gathered(chunks, sample_rate) if self.in_pieces else chunks:
                 encoder.write(chunk)
 
     def encode(self, chunks: Iterable[Samples], sample_rate: int) -> bytes:
@@ -78,10 +84,10 @@ FORMATS = {
     each.name: each
     for each in (
         Format("wav", "audio/wav", "pcm_s16le", (".wav",)),
-        Format("mp3", "audio/mpeg", "mp3", (".mp3",), "mp3", "libmp3lame", 128_000),
-        Format("opus", "audio/ogg", "opus", (".opus", ".ogg"), "ogg", "libopus", 64_000, default_rate=48_000),
-        Format("aac", "audio/aac", "aac", (".aac",), "adts", "aac", 96_000),
-        Format("flac", "audio/flac", "flac", (".flac",), "flac", "flac"),
+        Format("mp3", "audio/mpeg", "mp3", (".mp3",), _MP3),
+        Format("opus", "audio/ogg", "opus", (".opus", ".ogg"), _OPUS, default_rate=48_000),
+        Format("aac", "audio/aac", "aac", (".aac",), _AAC),
+        Format("flac", "audio/flac", "flac", (".flac",), Codec("flac", "flac")),
         Format("pcm_s16le", "audio/pcm", "pcm_s16le", (".pcm", ".raw")),
         Format("pcm_f32le", "application/octet-stream", "pcm_f32le", (".f32",)),
     )
@@ -173,36 +179,3 @@ class _Wav:
         riff = struct.pack("<4sI4s", b"RIFF", min(size + 36, _UNKNOWN_SIZE), b"WAVE")
         mono_pcm16 = struct.pack("<4sIHHIIHH", b"fmt ", 16, 1, 1, self._rate, 2 * self._rate, 2, 16)
         return riff + mono_pcm16 + struct.pack("<4sI", b"data", min(size, _UNKNOWN_SIZE))
-
-
-class _Compressed:
-    def __init__(self, sink: IO[bytes], sample_rate: int, audio_format: Format) -> None:
-        import av
-
-        # Left alone, FFmpeg holds back a buffer of bytes, and Ogg a second of audio.
-        live = {"flush_packets": "1"} | ({"page_duration": "20000"} if audio_format.container == "ogg" else {})
-        self._container = av.open(
-            sink, "w", format=audio_format.container, container_options={} if sink.seekable() else live
-        )
-        # An open container is in a reference cycle, so a cancelled stream's codec would wait for the collector.
-        self._close_if_abandoned = weakref.finalize(self, self._container.close)
-        self._stream: Any = self._container.add_stream(
-            audio_format.codec,
-            sample_rate,
-            _EFFORT.get(audio_format.name),
-            layout="mono",
-            bit_rate=audio_format.bit_rate,
-        )
-        self._frame_from, self._rate, self._position = av.AudioFrame.from_ndarray, sample_rate, 0
-
-    def write(self, samples: Samples) -> None:
-        if len(samples):
-            frame = self._frame_from(samples[None], format="flt", layout="mono")
-            frame.sample_rate, frame.pts = self._rate, self._position
-            self._position += len(samples)
-            self._container.mux(self._stream.encode(frame))
-
-    def close(self) -> None:
-        self._close_if_abandoned.detach()
-        self._container.mux(self._stream.encode(None))
-        self._container.close()

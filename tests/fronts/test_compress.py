@@ -1,0 +1,93 @@
+"""Long audio that is encoded in pieces."""
+
+import io
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.fronts.rig import decode
+from vox8.audio import compress
+from vox8.audio.encode import FORMATS, StreamEncoder
+from vox8.models.folder import DEMO_FOLDER
+
+IN_PIECES = [name for name, each in FORMATS.items() if each.in_pieces]
+PIECE = 24  # frames, so that a few seconds have many seams
+
+
+@pytest.fixture(autouse=True)
+def short_pieces(monkeypatch):
+    monkeypatch.setattr(compress, "_PIECE_FRAMES", PIECE)
+
+
+def speech(rate):
+    clips = (soundfile.read(DEMO_FOLDER / "voices" / f"{name}.wav", dtype="float32") for name in ("man", "woman"))
+    return np.concatenate([soxr.resample(*clip, rate) for clip in clips])
+
+
+def in_one_piece(name):
+    return FORMATS[name]._replace(codec=FORMATS[name].codec._replace(in_pieces=False))
+
+
+@pytest.mark.parametrize("rate", [8000, 16000, 24000, 48000])
+@pytest.mark.parametrize("name", IN_PIECES)
+def test_no_stretch_is_noisier_than_in_one_piece(name, rate):
+    samples = speech(rate)
+
+    def noise(audio_format):
+        decoded, decoded_rate, _ = decode(audio_format.encode([samples], rate))
+        wanted = soxr.resample(samples, rate, decoded_rate)
+        assert len(decoded) == len(wanted)
+        return np.convolve((decoded - wanted) ** 2, np.ones(decoded_rate // 12), "valid") + 1e-4
+
+    assert (noise(FORMATS[name]) / noise(in_one_piece(name))).max() < 2
+
+
+@pytest.mark.parametrize("name", IN_PIECES)
+def test_a_file_keeps_its_length_wherever_it_ends_around_a_seam(name):
+    samples, frame = speech(48000), {"mp3": 1152, "opus": 960}[name]
+    for frames in [PIECE - 16, *range(PIECE - 2, PIECE + 1), PIECE + 4, 2 * PIECE]:
+        for length in (frames * frame - 1, frames * frame, frames * frame + 1):
+            file, whole = (each.encode([samples[:length]], 48000) for each in (FORMATS[name], in_one_piece(name)))
+            assert soundfile.info(io.BytesIO(file)).frames == soundfile.info(io.BytesIO(whole)).frames
+            assert 0 <= len(decode(file)[0]) - length < 48  # FFmpeg's mp3 has up to a millisecond more.
+
+
+@pytest.mark.parametrize("name", IN_PIECES)
+@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@given(cuts=st.lists(st.integers(0, 90_000), max_size=30))
+def test_a_stream_does_not_depend_on_how_its_audio_arrives(name, cuts):
+    def streamed(chunks):
+        encoder = StreamEncoder(FORMATS[name], 48000)
+        return decode(b"".join(map(encoder.feed, chunks)) + encoder.finish())[0]
+
+    samples = speech(48000)[:90_000]
+    assert np.array_equal(streamed(np.split(samples, sorted(cuts))), streamed([samples]))
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.none() | st.integers(1, 9), max_size=80))
+def test_gathering_keeps_every_sample_in_order_and_holds_none_back_while_it_waits(sizes):
+    read, given_out = [], []
+
+    def chunks():
+        for size in sizes:
+            read.extend(range(len(read), len(read) + (size or 0)))
+            yield size and np.array(read[-size:])
+
+    for chunk in compress.gathered(chunks(), 1):
+        if chunk is None:
+            assert given_out == read
+        else:
+            assert len(chunk) < 48 + 9
+            given_out.extend(chunk)
+    assert given_out == read
+
+
+def test_long_audio_is_gathered_and_short_audio_is_not():
+    sizes = [len(chunk) for chunk in compress.gathered([np.ones(1)] * 200, 1)]
+    assert sizes[:6] == [1] * 6
+    assert max(sizes) == 6 * compress._THREADS

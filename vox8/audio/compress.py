@@ -1,0 +1,132 @@
+"""FFmpeg's codecs. Those that are slower than a fast card encode long audio in pieces, side by side.
+
+A piece's codec starts a little early and ends a little late, and those packets are dropped. Pieces begin at fixed
+frames, so the bytes do not depend on how the audio arrives.
+"""
+
+import os
+import weakref
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from vox8.runner import Samples
+
+_PIECE_FRAMES, _EARLY_FRAMES, _LATE_FRAMES = 256, 16, 4
+_PIECE_SECONDS = 6  # about, at 48 kHz
+_THREADS = min(8, len(os.sched_getaffinity(0)))  # More would only wait for the interpreter lock.
+_NO_SAMPLES = np.zeros(0, np.float32)
+
+Idle = TypeVar("Idle", None, Samples)
+
+
+class Codec(NamedTuple):
+    container: str  # FFmpeg's names
+    name: str
+    bit_rate: int = 0
+    options: Mapping[str, str] = {}
+    in_pieces: bool = False  # A seam is no noisier than the frames around it.
+
+
+def gathered(chunks: Iterable[Samples | Idle], sample_rate: int) -> Iterator[Samples | Idle]:
+    """Joins chunks, up to a piece for each thread. A chunk that is held back leaves an empty one in its place.
+
+    None means that nothing is ready, and nothing is held past it. Short audio is not held at all.
+    """
+    held, size, passed = [], 0, 0
+    piece = _PIECE_SECONDS * sample_rate
+    for chunk in chunks:
+        if chunk is not None:
+            held.append(chunk)
+            size += len(chunk)
+        if held and (chunk is None or size >= min(passed - piece, _THREADS * piece)):
+            yield np.concatenate(held)
+            held, size, passed = [], 0, passed + size
+        elif held:
+            yield _NO_SAMPLES
+        if chunk is None:
+            yield chunk
+    if held:
+        yield np.concatenate(held)
+
+
+class _Piece:
+    def __init__(self, context: Any, first: int, end: float) -> None:
+        """It keeps the packets from `first` up to `end`."""
+        self._context, self._first, self._end = context, first, end
+        self._next = max(0, first - _EARLY_FRAMES)
+        self._heard = self._next * context.frame_size, (end + _LATE_FRAMES) * context.frame_size
+
+    @property
+    def done(self) -> bool:
+        return self._next >= self._end
+
+    def encode(self, samples: Samples, position: int, last: bool) -> list[Any]:
+        """`samples` start at `position` of the whole audio."""
+        import av
+
+        start, stop = max(position, self._heard[0]), int(min(position + len(samples), self._heard[1]))
+        packets = []
+        if start < stop:
+            frame = av.AudioFrame.from_ndarray(samples[None, start - position : stop - position], "flt", "mono")
+            frame.sample_rate, frame.pts = self._context.sample_rate, start
+            packets += self._context.encode(frame)
+        if last or stop == self._heard[1]:
+            packets += self._context.encode(None)
+        numbered, self._next = enumerate(packets, self._next), self._next + len(packets)
+        return [packet for number, packet in numbered if self._first <= number < self._end]
+
+
+class Compressor:
+    def __init__(self, sink: IO[bytes], sample_rate: int, codec: Codec) -> None:
+        import av
+
+        # Left alone, FFmpeg holds back a buffer of bytes, and Ogg a second of audio.
+        live = {"flush_packets": "1"} | ({"page_duration": "20000"} if codec.container == "ogg" else {})
+        self._container = av.open(sink, "w", format=codec.container, container_options={} if sink.seekable() else live)
+        # An open container is in a reference cycle, so a cancelled stream's codec would wait for the collector.
+        self._close_if_abandoned = weakref.finalize(self, self._container.close)
+        self._stream: Any = self._container.add_stream(
+            codec.name, sample_rate, dict(codec.options), layout="mono", bit_rate=codec.bit_rate
+        )
+        self._stream.codec_context.open()
+        self._codec, self._position = codec, 0
+        self._end = _PIECE_FRAMES if codec.in_pieces else np.inf  # of the latest piece
+        self._pieces = deque([_Piece(self._stream.codec_context, 0, self._end)])
+
+    def write(self, samples: Samples) -> None:
+        self._encode(samples, last=False)
+
+    def close(self) -> None:
+        self._close_if_abandoned.detach()
+        self._encode(_NO_SAMPLES, last=True)
+        self._container.close()
+
+    def _encode(self, samples: Samples, last: bool) -> None:
+        start, self._position = self._position, self._position + len(samples)
+        while (self._end - _EARLY_FRAMES) * self._stream.frame_size < self._position:
+            first, self._end = int(self._end), self._end + _PIECE_FRAMES
+            self._pieces.append(_Piece(self._new_context(), first, self._end))
+        with ThreadPoolExecutor(_THREADS) as pool:
+            each = pool.map if len(self._pieces) > 1 else map
+            results = list(each(lambda piece: piece.encode(samples, start, last), self._pieces))
+        # Only now, as muxing gives up the interpreter lock for each packet and would have to win it back.
+        for packets in results:
+            for packet in packets:
+                packet.stream = self._stream
+            self._container.mux(packets)
+        while self._pieces and self._pieces[0].done:
+            self._pieces.popleft()
+
+    def _new_context(self) -> Any:
+        import av
+
+        context: Any = av.CodecContext.create(self._codec.name, "w")
+        for field in ("sample_rate", "layout", "format", "bit_rate", "time_base"):
+            setattr(context, field, getattr(self._stream.codec_context, field))
+        context.options = dict(self._codec.options)
+        context.open()
+        return context
