@@ -33,12 +33,15 @@ def convolution(kind, channels):
         return Convolution(channels, 7, 9, None, snake, depthwise, snake.flip(0), project(channels, channels), True)
     if kind == "upsample":
         return Convolution(channels, 2, 1, torch.randn(2, channels), snake, project=project(3 * channels, 2 * channels))
+    if kind == "summed":
+        return Convolution(channels, 7, snake_before=snake, depthwise=depthwise, summed=True)
     return Convolution(channels, 7, depthwise=depthwise)
 
 
 @pytest.mark.parametrize("time", [4, 70])
 @pytest.mark.parametrize(
-    ("kind", "channels"), [("unit", 8), ("unit", 64), ("unit", 320), ("upsample", 80), ("bare", 32)]
+    ("kind", "channels"),
+    [("unit", 8), ("unit", 64), ("unit", 128), ("unit", 320), ("upsample", 80), ("bare", 32), ("summed", 24)],
 )
 def test_convolution(fused, plain, kind, channels, time):
     conv = convolution(kind, channels)

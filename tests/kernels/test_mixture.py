@@ -11,8 +11,8 @@ from vox8.models.zonos2.load import read_model
 from vox8.models.zonos2.sources import open_source
 from vox8.models.zonos2.steps import Steps
 from vox8.nn.experts import stack_of
-from vox8.ops.mixture import Experts, HeadNorm, MixtureOps, Route
-from vox8.ops.operands import CacheRows, Heads
+from vox8.ops.mixture import Experts, HeadNorm, MixtureOps, Route, Router
+from vox8.ops.operands import CacheRows, Heads, Linear, Norm
 from vox8.ops.triton.mixture import FusedMixtureOps
 from vox8.ops.triton.snake import snake
 from vox8.settings import LoadOptions
@@ -37,6 +37,29 @@ def test_experts(kernels, dtype, rows, choices, rounded, moved):
     x, route = torch.randn(rows, 64).to(dtype), Route(chosen, torch.rand(rows, choices), None)
     got, wanted = kernels.mix(x, route, experts), PLAIN.mix(x.float(), route, experts)
     assert relative_error(got.float().sum(0), wanted.sum(0)) < 0.01
+
+
+@pytest.mark.parametrize(("width", "experts"), [(128, 16), (16, 8)])
+def test_route(kernels, dtype, width, experts):
+    def linear(outputs, biased=True):
+        return Linear(
+            (torch.randn(outputs, width) * 2 / width**0.5).to(dtype), torch.randn(outputs) if biased else None
+        )
+
+    router = Router(
+        bias=torch.randn(width),
+        carry=torch.rand(width),
+        norm=Norm(torch.rand(width) + 0.5, 1e-5),
+        first=linear(width),
+        second=linear(width),
+        scores=linear(experts, biased=False),
+        balance=torch.rand(experts) / 10,
+    )
+    projected, earlier = torch.randn(2, 3, width).to(dtype), torch.randn(3, width)
+    got, wanted = (ops.route(projected, router, earlier, torch.zeros(3, 2).int()) for ops in (kernels, PLAIN))
+    assert torch.equal(got.chosen, wanted.chosen)
+    assert relative_error(got.shares, wanted.shares) < 0.03
+    assert relative_error(got.state, wanted.state) < 0.005
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,18 @@ def test_norm_products(fused, plain, dtype, tile, width):
             assert relative_error(got, wanted) < 2 * tolerance
 
 
+@pytest.mark.parametrize("width", [256, 200])
+@pytest.mark.parametrize("updated", [True, False])
+def test_a_lone_row_is_normed_inside_its_product(fused, plain, dtype, width, updated):
+    use(fused, TILES["one row"]._replace(norms=True))
+    base, update = residual_with_outliers(width, dtype)
+    residual = Residual(base[:1, :1], update[:, :1].contiguous() if updated else None)
+    arguments = residual, Norm(torch.rand(width) + 0.5, 1e-5), fp8_linear(84, width)
+    for op in ("norm_linear", "norm_swiglu"):
+        for got, wanted in zip(*(getattr(ops, op)(*arguments) for ops in (fused, plain)), strict=True):
+            assert relative_error(got, wanted) < 0.005
+
+
 @pytest.mark.parametrize("parts", [1, 2])
 @pytest.mark.parametrize("tile", TILES.values(), ids=TILES)
 def test_linear_parts(fused, plain, dtype, tile, parts):

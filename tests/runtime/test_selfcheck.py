@@ -14,6 +14,12 @@ class ScrambledHeads(Ops):
         return super().cached_attention(qkv.flip(-1), *rest)
 
 
+class WrongOnlyFarIn(Ops):
+    def cached_attention(self, qkv, heads, cache, rows):
+        attended = super().cached_attention(qkv, heads, cache, rows)
+        return attended.flip(-1) if rows.one_per_sequence and rows.positions.max() > 128 else attended
+
+
 class WrongOnlyInABatch(Ops):
     def guided_step(self, latents, velocity, *rest):
         super().guided_step(latents, velocity * len(latents), *rest)
@@ -39,6 +45,7 @@ def check(runner, ops):
     ("ops", "stage"),
     [
         (ScrambledHeads, "reading 32 positions"),
+        (WrongOnlyFarIn, "the LMs after 191 positions"),
         (WrongOnlyInABatch, "the solver at 2 streams"),
         (NotFinite, "the solver at 1 streams"),
         (Racing, "does not repeat"),

@@ -20,8 +20,8 @@ class Layer(NamedTuple):
     down: Linear
 
 
-# (layer's index, residual [rows, width], QKV parts) -> (residual [groups, rows, width] to go on with, attended rows)
-Attend = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
+# (layer's index, residual [rows, width], QKV parts) -> the residual after attention
+Attend = Callable[[int, Tensor, Tensor], Residual]
 
 
 @dataclass(frozen=True)
@@ -39,25 +39,26 @@ class Transformer:
         """[sequences, length, width] -> [sequences x kept, width]. The last layer computes only the kept rows."""
         sequences, length, width = x.shape
 
-        def attend(index: int, residual: Tensor, qkv: Tensor) -> tuple[Tensor, Tensor]:
+        def attend(index: int, residual: Tensor, qkv: Tensor) -> Residual:
             rows = kept if index == len(self.layers) - 1 else slice(0, length)
-            return residual.view(sequences, length, width)[:, rows], ops.local_attention(qkv, self.heads, length, rows)
+            update = ops.project_local_attention(qkv, self.heads, length, rows, self.layers[index].out)
+            return Residual(residual.view(sequences, length, width)[:, rows], update)
 
         return self._run(ops, x.flatten(0, 1), attend)
 
     def run_cached(self, ops: Ops, x: Tensor, cache: Tensor, rows: CacheRows) -> Tensor:
         """[rows, width] -> [rows, width], causally. A sequence's rows are adjacent and in order."""
 
-        def attend(index: int, residual: Tensor, qkv: Tensor) -> tuple[Tensor, Tensor]:
-            return residual[None], ops.cached_attention(qkv, self.heads, cache[index], rows)
+        def attend(index: int, residual: Tensor, qkv: Tensor) -> Residual:
+            attended = ops.cached_attention(qkv, self.heads, cache[index], rows)
+            return Residual(residual[None], ops.linear_parts(attended, self.layers[index].out))
 
         return self._run(ops, x, attend)
 
     def _run(self, ops: Ops, x: Tensor, attend: Attend) -> Tensor:
         residual = Residual(x[None])
         for index, layer in enumerate(self.layers):
-            base, attended = attend(index, *ops.norm_linear(residual, layer.attention_norm, layer.qkv))
-            residual = Residual(base, ops.linear_parts(attended, layer.out))
+            residual = attend(index, *ops.norm_linear(residual, layer.attention_norm, layer.qkv))
             total, gated = ops.norm_swiglu(residual, layer.mlp_norm, layer.gate_up)
             residual = Residual(total[None], ops.linear_parts(gated, layer.down))
         return ops.norm(residual, self.norm)

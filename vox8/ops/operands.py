@@ -65,6 +65,7 @@ class Convolution:
     snake_after: Tensor | None = None
     project: Linear | None = None
     skip: bool = False  # add the input to the result
+    summed: bool = False  # in place of a projection, add the channels up into one, in float32
 
     @property
     def history(self) -> int:

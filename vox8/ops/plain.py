@@ -59,6 +59,10 @@ class Ops:
         attended = _attend(q[:, :, kept], k, v)
         return attended.transpose(1, 2).reshape(-1, heads.queries * heads.dim)
 
+    def project_local_attention(self, qkv: Tensor, heads: Heads, length: int, kept: slice, out: Linear) -> Tensor:
+        """Parts of the product of `local_attention`."""
+        return self.linear_parts(self.local_attention(qkv, heads, length, kept), out)
+
     def cached_attention(self, qkv: Tensor, heads: Heads, cache: Tensor, rows: CacheRows) -> Tensor:
         """Stores each row's key and value, then attends to its sequence up to itself."""
         q, k, v = self._split_heads(qkv, heads, rows.positions)
@@ -116,7 +120,8 @@ class Ops:
             y = conv.depthwise[-1].expand(x.shape).clone()
             for tap, weight in zip(taps, conv.depthwise[:-1], strict=True):
                 y.addcmul_(tap, weight)
-            y = _snake(y, conv.snake_after).to(x.dtype)
+            y = _snake(y, conv.snake_after)
+            y = y.sum(-1, keepdim=True) if conv.summed else y.to(x.dtype)
         if conv.project is not None:
             y = self.linear(y, conv.project)
         return x + y if conv.skip else y

@@ -6,6 +6,7 @@ captured size is checked, because each has its own tiles.
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from vox8.models.voxcpm2.steps import PatchRow, PromptPiece, Steps
 from vox8.nn.tuning import Disagreement, require_close
 from vox8.runner import Take
 
-CONTEXT = 64  # positions that the check needs
+CONTEXT = 192  # positions that the check uses: more than one program of the attention takes
 _CLIP_PATCHES = 10  # more than one chunk of the clip encoder, and most of the prompt
 # Of a row's norm, where a wrong kernel gives 1 or more. Rounding and the quantiser's flipped levels give up to 0.1, and
 # up to 0.35 where calibrated scales make both paths round every product's input, each in its own way.
@@ -38,6 +39,7 @@ def check(tuned: Steps, plain: Steps, prompts: PromptBuilder, solver_steps: int)
     prompt = prompts.build(Take("Hello", 0, clip={"reference": latents[0], "continuation": latents[1]}, mode="both"))
     _check_prompts(tuned, plain, prompt, compare)
     _check_patches(tuned, plain, prompt, solver_steps, compare)
+    _check_long_prompt(tuned, plain, prompt, solver_steps, compare)
 
 
 def _check_prompts(tuned: Steps, plain: Steps, prompt: Prompt, compare: Compare) -> None:
@@ -88,3 +90,15 @@ def _check_patches(tuned: Steps, plain: Steps, prompt: Prompt, solver_steps: int
             piece(size)
         if not all(map(torch.equal, served, (tuned.results(size)[:, :-1].cpu(), tuned.state.flow_context[:size]))):
             raise Disagreement(f"a patch at {size} streams does not repeat")
+
+
+def _check_long_prompt(tuned: Steps, plain: Steps, prompt: Prompt, solver_steps: int, compare: Compare) -> None:
+    length = min(tuned.context, CONTEXT) - 1
+    spoken, repeated = prompt.patches[-1], np.arange(length) % len(prompt.tokens)
+    prompt = replace(prompt, tokens=prompt.tokens[repeated], patches=prompt.patches[repeated])
+    plain.read_prompts([PromptPiece(0, prompt, range(length))])
+    tuned.state.base_cache[:, :length] = plain.state.base_cache[:, :length]
+    tuned.state.residual_cache[:, :length] = plain.state.residual_cache[:, :length]
+    for steps in (tuned, plain):
+        steps.finish(steps.load_rows([PatchRow(0, length, spoken, 2.0, solver_steps)]))
+    compare(f"the LMs after {length} positions", tuned.state.flow_context[0], plain.state.flow_context[0])

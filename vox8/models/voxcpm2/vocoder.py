@@ -25,9 +25,8 @@ class Vocoder:
 
     def decode(self, ops: Ops, latents: Tensor, past: Tensor) -> tuple[Tensor, Tensor]:
         """[batch, frames, latent] -> float32 [batch, samples], and the history to go on from."""
-        # The last convolution has one output channel: a depthwise one, summed.
-        channels, future = self.decoder.run(ops, latents, past)
-        return channels.sum(-1, dtype=torch.float32).tanh(), future
+        samples, future = self.decoder.run(ops, latents, past)
+        return samples[..., 0].tanh(), future
 
     def encode(self, ops: Ops, samples: Tensor, past: Tensor) -> tuple[Tensor, Tensor]:
         """[batch, samples] -> [batch, frames, latent], and the history to go on from."""
@@ -80,7 +79,11 @@ def _decoder_stages(reader: "_Reader", config: VocoderConfig) -> list[Convolutio
     taps = reader.weight(f"decoder.model.{last}", 1, width, _TAPS)[0].T
     bias = torch.nn.functional.pad(reader.take(f"decoder.model.{last}.bias", 1), (0, width - 1))
     snake = reader.snake(f"decoder.model.{last - 1}", width)
-    return [*stages, Convolution(width, _TAPS, snake_before=snake, depthwise=torch.cat([taps, bias[None]]))]
+    # The last convolution has one output channel: a depthwise one, summed.
+    return [
+        *stages,
+        Convolution(width, _TAPS, snake_before=snake, depthwise=torch.cat([taps, bias[None]]), summed=True),
+    ]
 
 
 class _Reader:

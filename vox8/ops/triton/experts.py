@@ -12,6 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from vox8.ops.mixture import Experts, Route
+from vox8.ops.triton.arithmetic import swiglu
 from vox8.ops.triton.launch import ON_GPU, Launcher, admit_next, await_inputs
 
 _MOST_LONE_ROWS = 4  # More rows share experts often enough to be grouped.
@@ -89,7 +90,7 @@ def _lone(
         up_scale = _scales(scales, channels + OUTPUTS)
         values = tl.load(x + errand // CHOICES * INPUTS + k).to(tl.float32)
         gate, up = tl.sum(_as_float(weights) * values, 1) * scale, tl.sum(_as_float(ups) * values, 1) * up_scale
-        tl.store(out + errand * OUTPUTS + n, gate * tl.sigmoid(gate) * up)
+        tl.store(out + errand * OUTPUTS + n, swiglu(gate, up))
     else:
         await_inputs(OVERLAP)
         values, share = tl.load(x + errand * INPUTS + k).to(tl.float32), tl.load(shares + errand)
@@ -150,7 +151,7 @@ def _grouped(
                 up = tl.dot(tl.load(w_at + OUTPUTS * INPUTS + start).to(values.dtype), values, up)
         total *= _scales(scales, channels)[:, None]
         if GATED:
-            total, row = total * tl.sigmoid(total) * up * _scales(scales, channels + OUTPUTS)[:, None], errand
+            total, row = swiglu(total, up * _scales(scales, channels + OUTPUTS)[:, None]), errand
         else:
             total *= tl.load(shares + errand, present, 0.0)[None, :]
             row = errand % CHOICES * (errands // CHOICES) + errand // CHOICES

@@ -7,11 +7,14 @@ from torch import Tensor
 
 from vox8.ops.operands import FP8, CacheRows, Convolution, Heads, Linear, Norm, Residual
 from vox8.ops.plain import Ops
-from vox8.ops.triton import attention, convolution, flow
+from vox8.ops.triton import convolution, flow
+from vox8.ops.triton.cached_attention import cached_attention
 from vox8.ops.triton.launch import Card, Launcher
+from vox8.ops.triton.local_attention import local_attention
 from vox8.ops.triton.product import Tile, product
 from vox8.ops.triton.rows import Rows, prepare_rows
 from vox8.ops.triton.tiles import Role, choose_tile
+from vox8.ops.triton.vector import vector_product
 
 
 class FusedOps(Ops):
@@ -20,6 +23,7 @@ class FusedOps(Ops):
     def __init__(self, dtype: torch.dtype, card: Card) -> None:
         super().__init__(dtype)
         self.launch = Launcher(card)
+        self._arrivals: Tensor | None = None  # made by the first use, which is never inside a capture
         self._rows = partial(prepare_rows, self.launch, most_warps=self.most_row_warps)
 
     def tile(self, role: Role, rows: int, linear: Linear) -> Tile:
@@ -42,10 +46,19 @@ class FusedOps(Ops):
         return total, gated[0]
 
     def local_attention(self, qkv: Tensor, heads: Heads, length: int, kept: slice) -> Tensor:
-        return attention.local_attention(self.launch, qkv, heads, length, kept)
+        return local_attention(self.launch, qkv, heads, length, kept).values
+
+    def project_local_attention(self, qkv: Tensor, heads: Heads, length: int, kept: slice, out: Linear) -> Tensor:
+        tile = self.tile("parts", qkv.shape[1] // length * (kept.stop - kept.start), out)
+        if tile.terms != 1 or out.input_scale is not None:
+            return super().project_local_attention(qkv, heads, length, kept, out)
+        rows = local_attention(self.launch, qkv, heads, length, kept, rounded=True)
+        return product(self.launch, rows, out, tile, (self.dtype, self.dtype))
 
     def cached_attention(self, qkv: Tensor, heads: Heads, cache: Tensor, rows: CacheRows) -> Tensor:
-        return attention.cached_attention(self.launch, qkv, heads, cache, rows)
+        if self._arrivals is None:
+            self._arrivals = torch.zeros(self.launch.card.processors, dtype=torch.int32, device=qkv.device)
+        return cached_attention(self.launch, qkv, heads, cache, rows, self._arrivals)
 
     def flow_rows(
         self, context: Tensor, slots: Tensor, times: Tensor, cursors: Tensor, latents: Tensor, project: Linear
@@ -62,13 +75,21 @@ class FusedOps(Ops):
         return self._product("whole", y, conv.project, x if conv.skip else None).view(*x.shape[:2], -1)
 
     def _norm_product(self, role: Role, residual: Residual, norm: Norm, linear: Linear) -> tuple[Tensor, Tensor]:
-        tile = self.tile(role, residual.base.shape[:2].numel(), linear)
+        tile, gated = self.tile(role, residual.base.shape[:2].numel(), linear), role == "gated"
+        if tile.norms:
+            return vector_product(self.launch, residual, norm, linear, tile, self.dtype, gated)
         total, rows = self._rows(residual, norm, self.dtype, tile.terms, linear.input_scale)
-        return total, product(self.launch, rows, linear, tile, (self.dtype, self.dtype), gated=role == "gated")
+        if tile.rows == 1:
+            _, y = vector_product(self.launch, Residual(rows.values[None]), None, linear, tile, self.dtype, gated)
+            return total, y
+        return total, product(self.launch, rows, linear, tile, (self.dtype, self.dtype), gated=gated)
 
     def _product(self, role: Role, x: Tensor, linear: Linear, skip: Tensor | None = None) -> Tensor:
         rows = Rows(x.reshape(-1, x.shape[-1]).contiguous())
         tile = self.tile(role, len(rows.values), linear)
+        if tile.rows == 1:
+            _, y = vector_product(self.launch, Residual(rows.values[None]), None, linear, tile, x.dtype)
+            return y if skip is None else y + skip.view_as(y)
         if tile.terms == 2 or (tile.terms and tile.loops(x.shape[-1])):  # Else a program rounds its own input.
             _, rows = self._rows(Residual(rows.values[None]), None, x.dtype, tile.terms, linear.input_scale)
         arithmetic = self.dtype if linear.weight.dtype == FP8 else linear.weight.dtype

@@ -55,6 +55,18 @@ def settled(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def load(at: tl.tensor, mask: tl.tensor, MASKED: tl.constexpr) -> tl.tensor:
+    return tl.load(at, mask, tl.zeros(at.shape, at.dtype.element_ty)) if MASKED else tl.load(at)
+
+
+@triton.jit
+def load_once(at: tl.tensor, mask: tl.tensor, MASKED: tl.constexpr) -> tl.tensor:
+    """For weights, which would else push the activations out of the caches."""
+    zeros = tl.zeros(at.shape, at.dtype.element_ty)
+    return tl.load(at, mask if MASKED else None, zeros if MASKED else None, eviction_policy="evict_first")
+
+
+@triton.jit
 def prefetch(at: tl.tensor, size: tl.tensor) -> None:
     """Starts to pull `size` bytes, a multiple of 16, into L2. It changes no value, so it may come before the wait."""
     tl.inline_asm_elementwise(
@@ -66,6 +78,15 @@ def prefetch(at: tl.tensor, size: tl.tensor) -> None:
         is_pure=False,
         pack=1,
     )
+
+
+def most_registers(warps: int) -> int:
+    """As `maxnreg`, for a kernel that is bound by latency.
+
+    Given no limit, the assembler saves registers by making loads wait for each other, which takes several round trips
+    to memory where one would do. Given one, it takes as many as it needs.
+    """
+    return min(255, 2048 // warps)
 
 
 class Variant(NamedTuple):

@@ -8,14 +8,15 @@ import triton.language as tl
 from torch import Tensor
 
 from vox8.ops.operands import FP8, Linear
-from vox8.ops.triton.launch import TRITON_DTYPES, Launcher, admit_next, await_inputs, prefetch
-from vox8.ops.triton.rows import Rows, round_to_fp8
+from vox8.ops.triton.arithmetic import swiglu, widen
+from vox8.ops.triton.launch import TRITON_DTYPES, Launcher, admit_next, await_inputs, load, load_once, prefetch
+from vox8.ops.triton.rows import Rows, in_fp8_range
 
 
 class Tile(NamedTuple):
     """One program's share of a product."""
 
-    rows: int
+    rows: int  # With one, it is a product of `vector.py`.
     outputs: int
     inputs: int  # at a time. If that is all of its part, the weights are loaded before the input is ready.
     parts: int = 1  # programs that share the inputs; the result is then in as many parts
@@ -25,52 +26,16 @@ class Tile(NamedTuple):
     weights_first: bool = True  # as the left operand, which tensor cores take from registers
     late: bool = False  # admit the next kernel only after the wait, which keeps room on the processors for this one
     prefetch: bool = False  # if it loops, pull the weights into L2 while waiting
+    registers: int | None = None  # the most for each thread; see `most_registers`
+    norms: bool = False  # each program norms a lone row for itself, which spares a kernel
 
     def loops(self, inputs: int) -> bool:
         return self.inputs * self.parts < inputs
 
 
 @triton.jit
-def _widen(w: tl.tensor, DTYPE: tl.constexpr, NOW: tl.constexpr) -> tl.tensor:
-    """FP8 weights as `DTYPE`. As bytes they are unpacked by shifts, which need no FP8 type and outrun its casts.
-
-    A byte's fields go where the wider type has them, and a factor of 2^120 mends the exponent's bias. `NOW` keeps the
-    compiler from putting the work off until the multiplication.
-    """
-    if w.dtype == tl.int8 and tl.bfloat16 == DTYPE:
-        w = tl.inline_asm_elementwise(
-            """{ .reg .b32 a, b, gain, zero;
-            mov.b32 gain, 0x7b807b80; mov.b32 zero, 0x80008000;
-            prmt.b32 a, $2, 0, 0x9180; prmt.b32 b, $2, 0, 0xb3a2;
-            shl.b32 a, a, 4; shl.b32 b, b, 4;
-            and.b32 a, a, 0x87f087f0; and.b32 b, b, 0x87f087f0;
-            fma.rn.bf16x2 $0, a, gain, zero; fma.rn.bf16x2 $1, b, gain, zero; }""",
-            "=r,=r,r",
-            [w],
-            tl.bfloat16,
-            not NOW,
-            4,
-        )
-    elif w.dtype == tl.int8:
-        bits = (w.to(tl.int32) << 20) & -0x78100000  # 0x87F00000
-        w = bits.to(tl.float32, bitcast=True) * 2.0**120
-    return w.to(DTYPE)
-
-
-@triton.jit
-def _load(at: tl.tensor, mask: tl.tensor, MASKED: tl.constexpr) -> tl.tensor:
-    return tl.load(at, mask, tl.zeros(at.shape, at.dtype.element_ty)) if MASKED else tl.load(at)
-
-
-@triton.jit
 def _multiply(w: tl.tensor, x: tl.tensor, total: tl.tensor, WEIGHTS_FIRST: tl.constexpr) -> tl.tensor:
-    if x.shape[0] == 1:
-        total += tl.sum(w.to(tl.float32) * x.to(tl.float32), 1)[:, None]
-    elif WEIGHTS_FIRST:
-        total = tl.dot(w, tl.trans(x), total)
-    else:
-        total = tl.dot(x, tl.trans(w), total)
-    return total
+    return tl.dot(w, tl.trans(x), total) if WEIGHTS_FIRST else tl.dot(x, tl.trans(w), total)
 
 
 @triton.jit
@@ -128,15 +93,11 @@ def _product(
     n_inside, m_inside = n[:, None] < outputs, m[:, None] < rows
     SCALES_EARLY: tl.constexpr = WEIGHTS_FIRST or OUTPUTS <= 64  # else they would hold too many registers
     if w_scales is not None and SCALES_EARLY:
-        w_scale = _load(w_scales + channel, n < outputs, RAGGED)
+        w_scale = load(w_scales + channel, n < outputs, RAGGED)
     total = tl.zeros([OUTPUTS, ROWS] if WEIGHTS_FIRST else [ROWS, OUTPUTS], tl.float32)
 
-    if ROWS == 1:
-        w_at = tl.max_contiguous(w_at, [1, 8])  # as many to a thread as of the input, so that neither has to move
     if not LOOP:
-        weights = _load(w_at, n_inside & (k[None, :] < inputs), RAGGED)
-        if ROWS > 1:
-            weights = _widen(weights, DTYPE, True)
+        weights = widen(load_once(w_at, n_inside & (k[None, :] < inputs), RAGGED), DTYPE, True)
     elif OVERLAP:
         _prefetch_together(w, prefetched)
     await_inputs(OVERLAP)
@@ -147,15 +108,13 @@ def _product(
     if LOOP:
         for start in range(0, span, INPUTS):
             k_inside = k[None, :] + start < inputs
-            weights = _widen(_load(w_at + start, n_inside & k_inside, RAGGED), DTYPE, False)
-            values = _load(x_at + start, m_inside & k_inside if RAGGED else m_inside, True)
+            weights = widen(load(w_at + start, n_inside & k_inside, RAGGED), DTYPE, False)
+            values = load(x_at + start, m_inside & k_inside if RAGGED else m_inside, True)
             total = _multiply(weights, values.to(DTYPE), total, WEIGHTS_FIRST)
     else:
-        if ROWS == 1:  # Widened only now: as float32 they would crowd other programs off the processor.
-            weights = _widen(weights, tl.float32, False)
-        values = _load(x_at, m_inside & (k[None, :] < inputs) if RAGGED else m_inside, True)
+        values = load(x_at, m_inside & (k[None, :] < inputs) if RAGGED else m_inside, True)
         if TERMS > 0 and x_scales is None:
-            values, x_scale = round_to_fp8(values, fixed_scale)
+            values, x_scale = in_fp8_range(values, tl.max(tl.abs(values), 1), fixed_scale)
         total = _multiply(weights, values.to(DTYPE), total, WEIGHTS_FIRST)
 
     if WEIGHTS_FIRST:
@@ -167,13 +126,13 @@ def _product(
         m, rows = row_tile * (ROWS // 2) + tl.arange(0, ROWS // 2), rows // 2
     if w_scales is not None:
         if not SCALES_EARLY:
-            w_scale = _load(w_scales + channel, n < outputs, RAGGED)
+            w_scale = load(w_scales + channel, n < outputs, RAGGED)
         total *= w_scale[None, :]
     if bias is not None:
-        total += _load(bias + channel, n < outputs, RAGGED)[None, :]
+        total += load(bias + channel, n < outputs, RAGGED)[None, :]
     if GATED:
         gate, up = tl.split(tl.permute(tl.reshape(total, [m.shape[0], COLUMNS // RUN, 2, RUN]), [0, 1, 3, 2]))
-        total = tl.reshape(gate * tl.sigmoid(gate) * up, [m.shape[0], COLUMNS])
+        total = tl.reshape(swiglu(gate, up), [m.shape[0], COLUMNS])
     columns = column_tile * COLUMNS + tl.arange(0, COLUMNS)[None, :]
     at = (part * rows + m[:, None]) * outputs + columns
     inside = (m[:, None] < rows) & (columns < outputs) if RAGGED else m[:, None] < rows
@@ -196,7 +155,7 @@ def product(
     (rows, inputs), weight = x.values.shape, linear.weight
     outputs = len(weight) // 2 if gated else len(weight)
     out = weight.new_empty((tile.parts, rows // max(1, tile.terms), outputs), dtype=dtypes[1])
-    if weight.dtype == FP8 and not tile.terms and (tile.rows > 1 or not launch.card.has_fp8):
+    if weight.dtype == FP8 and not tile.terms:
         weight = weight.view(torch.int8)
     span = triton.cdiv(inputs, tile.parts * tile.inputs) * tile.inputs
     ragged = len(weight) % tile.outputs != 0 or span * tile.parts != inputs
@@ -215,6 +174,7 @@ def product(
         GATED=gated,
         RAGGED=ragged,
         WEIGHTS_FIRST=tile.weights_first,
+        maxnreg=tile.registers,
         num_warps=tile.warps,
         num_stages=tile.stages,
     )

@@ -79,6 +79,7 @@ def route(launch: Launcher, projected: Tensor, router: Router, earlier: Tensor |
         EXPERTS=len(router.balance),
         CHOICES=chosen.shape[1],
         PARTS=parts,
-        num_warps=4,
+        # Threads that hold one product each would fuse it into their sums differently, and race to store them.
+        num_warps=4 if width > 32 else 1,
     )
     return result

@@ -8,7 +8,8 @@ import triton.language as tl
 from torch import Tensor
 
 from vox8.ops.operands import FP8, FP8_MAX, Norm, Residual
-from vox8.ops.triton.launch import Launcher, admit_next, await_inputs
+from vox8.ops.triton.arithmetic import divide
+from vox8.ops.triton.launch import Launcher, admit_next, await_inputs, most_registers
 
 _FP8_MAX = tl.constexpr(FP8_MAX)
 
@@ -29,17 +30,21 @@ def sum_parts(at: tl.tensor, mask: tl.tensor, part_stride: tl.tensor, PARTS: tl.
 
 
 @triton.jit
-def round_to_fp8(x: tl.tensor, fixed_scale: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """[rows, width] -> FP8 values and [rows] scales: the calibrated one, or what each row needs."""
+def in_fp8_range(x: tl.tensor, peaks: tl.tensor, fixed_scale: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """[rows, width] over its [rows] scales, and those: the calibrated one, or what each row's peak needs."""
     if fixed_scale is None:
-        scales = tl.maximum(tl.max(tl.abs(x), 1).to(tl.float32), 1e-20) / _FP8_MAX
+        scales = tl.maximum(peaks.to(tl.float32), 1e-20) / _FP8_MAX
     else:
         scales = tl.load(fixed_scale) + tl.zeros([x.shape[0]], tl.float32)
-    # The cast saturates.
-    return (x.to(tl.float32) * (1 / scales)[:, None]).to(tl.float8e4nv), scales
+    return x.to(tl.float32) * divide(1.0, scales)[:, None], scales
 
 
-@triton.jit(do_not_specialize=["group_rows"])
+@triton.jit
+def _sum_and_peak(sum_a: tl.tensor, peak_a: tl.tensor, sum_b: tl.tensor, peak_b: tl.tensor) -> tl.tuple:
+    return sum_a + sum_b, tl.maximum(peak_a, peak_b)
+
+
+@triton.jit
 def _rows(
     base: tl.tensor,
     update: tl.tensor,
@@ -48,7 +53,6 @@ def _rows(
     out: tl.tensor,
     out_scales: tl.tensor,
     fixed_scale: tl.tensor,
-    group_rows: tl.tensor,
     group_stride: tl.tensor,
     part_stride: tl.tensor,
     eps: tl.tensor,
@@ -59,9 +63,9 @@ def _rows(
     OVERLAP: tl.constexpr,
 ) -> None:
     admit_next(OVERLAP)
-    row, columns = tl.program_id(0), tl.arange(0, BLOCK)[None, :]
+    row, columns = tl.program_id(1) * tl.num_programs(0) + tl.program_id(0), tl.arange(0, BLOCK)[None, :]
     at, inside = row * WIDTH + columns, columns < WIDTH
-    base += row // group_rows * group_stride + row % group_rows * WIDTH
+    base += tl.program_id(1) * group_stride + tl.program_id(0) * WIDTH
     if gains is not None:
         gain = tl.load(gains + columns, inside, 0.0)
     await_inputs(OVERLAP)
@@ -70,21 +74,23 @@ def _rows(
         x += sum_parts(update + at, inside, part_stride, PARTS)
         tl.store(total + at, x, inside)
     factor = 1.0
-    if gains is not None:
-        factor = tl.rsqrt(tl.sum(x * x, 1) / WIDTH + eps)
-        x *= gain
+    if gains is None:
+        peak = tl.max(tl.abs(x), 1)
+    else:
+        # One reduction gives both, and the norm's factor then goes into the scale.
+        squares, peak = tl.reduce((x * x, tl.abs(x * gain)), 1, _sum_and_peak)
+        x, factor = x * gain, tl.rsqrt(squares / WIDTH + eps)
         if TERMS == 0 or fixed_scale is not None:
             x, factor = x * factor[:, None], 1.0
     if TERMS == 0:
         tl.store(out + at, x, inside)
     else:
-        # The norm's factor goes into the scale, so that the two reductions need not wait for each other.
-        rounded, scales = round_to_fp8(x, fixed_scale)
-        first = row * TERMS + tl.arange(0, 1)
+        x, scales = in_fp8_range(x, peak, fixed_scale)
+        rounded, first = x.to(tl.float8e4nv), row * TERMS + tl.arange(0, 1)  # The cast saturates.
         tl.store(out + first[:, None] * WIDTH + columns, rounded, inside)
         tl.store(out_scales + first, scales * factor)
         if TERMS == 2:
-            rest = (x * (1 / scales)[:, None] - rounded.to(tl.float32)) * 16
+            rest = (x - rounded.to(tl.float32)) * 16
             tl.store(out + (first[:, None] + 1) * WIDTH + columns, rest.to(tl.float8e4nv), inside)
             tl.store(out_scales + first + 1, scales * factor / 16)
 
@@ -108,14 +114,16 @@ def prepare_rows(
         out, fixed_scale = Rows(base.new_empty((rows, width), dtype=dtype)), None
     gains, eps = norm or (None, 0.0)
     block = triton.next_power_of_2(width)
+    warps = max(1, min(most_warps, block // (128 if rows <= 256 else 256)))
     launch(
         _rows,
-        (rows,),
-        *(base, update, total, gains, *out, fixed_scale, base.shape[1], base.stride(0), rows * width, eps),
+        (base.shape[1], base.shape[0]),
+        *(base, update, total, gains, *out, fixed_scale, base.stride(0), rows * width, eps),
         WIDTH=width,
         BLOCK=block,
         PARTS=0 if update is None else len(update),
         TERMS=terms,
-        num_warps=max(1, min(most_warps, block // (128 if rows <= 256 else 256))),
+        num_warps=warps,
+        maxnreg=most_registers(warps),
     )
     return base.flatten(0, 1) if total is None else total, out

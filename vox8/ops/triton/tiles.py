@@ -59,6 +59,10 @@ def tile_by_rule(card: Card, role: Role, rows: int, linear: Linear) -> Tile:
     )
     width = min(128 if wide else 64, max(16, next_power_of_2(outputs)))
     depth = min(128 if terms or height <= 32 else 64, max(32, next_power_of_2(inputs)))
+    if role == "whole" and not terms:  # It has no parts to spread over the card.
+        while cdiv(rows, height) * cdiv(outputs, width) < card.processors / 2 and max(height, width) > 16:
+            height, width = (height // 2, width) if height >= width else (height, width // 2)
+            depth = max(depth, min(8192 // (height + width) // 128 * 128, next_power_of_2(inputs)))
     parts, programs = 1, cdiv(rows, height) * cdiv(outputs, width)
     while (
         2 * parts <= MOST_PARTS[role] and 2 * parts * programs <= 1.3 * card.processors and inputs % (512 * parts) == 0
@@ -68,7 +72,8 @@ def tile_by_rule(card: Card, role: Role, rows: int, linear: Linear) -> Tile:
     stages = 4 if 4 * stage_bytes <= _SMALLEST_SHARED_MEMORY else 3
     weights_first = height < 64 or (weight_bytes == 1 and terms != 1)
     warps = 8 if height * width > 8192 else 4
-    return Tile(height, width, depth, parts, warps, stages, terms, weights_first, prefetch=rows <= 1024)
+    late = role == "whole"  # Else the vocoder's kernels pile up on the processors, in the way of the LMs' beside them.
+    return Tile(height, width, depth, parts, warps, stages, terms, weights_first, late, prefetch=rows <= 1024)
 
 
 @functools.cache
