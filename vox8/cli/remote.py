@@ -1,4 +1,4 @@
-"""Speech from a running `vox8 serve`, by the standard library alone."""
+"""Speech from a running `vox8 serve`, with few imports, so that the command starts quickly."""
 
 import base64
 import http.client
@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
 import numpy as np
+from pydantic import BaseModel
 
 from vox8.audio.pcm import FULL_SCALE
 from vox8.errors import InvalidInput, SynthesisError, Vox8Error
@@ -16,6 +17,16 @@ from vox8.runner import Samples
 from vox8.speech import Segment
 
 _CONNECT_SECONDS = 10
+
+
+class _Event(BaseModel, val_json_bytes="base64"):
+    """pydantic reads a chapter's base64 several times faster than the standard library."""
+
+    type: str
+    progress: float = 0.0
+    audio: bytes = b""
+    segments: list[Segment] = []
+    error: dict[str, str | None] = {}
 
 
 class RemoteSpeech:
@@ -60,14 +71,13 @@ class RemoteSpeech:
     def __iter__(self) -> Iterator[Samples]:
         for line in self._lines():
             if line.startswith(b"data:") and line.endswith(b"\n"):
-                event = json.loads(line.removeprefix(b"data:"))
-                if event["type"] == "error":
-                    raise SynthesisError(event["error"]["message"])
-                self.segments += (Segment(**segment) for segment in event.get("segments", ()))
-                if event["type"] == "speech.audio.done":
+                event = _Event.model_validate_json(line.removeprefix(b"data:"))
+                if event.type == "error":
+                    raise SynthesisError(event.error["message"])
+                self.segments += event.segments
+                if event.type == "speech.audio.done":
                     return
-                self.progress = event["progress"]
-                audio = base64.b64decode(event["audio"])
+                self.progress, audio = event.progress, event.audio
                 yield np.frombuffer(audio, "<i2") / FULL_SCALE if self._pcm16 else np.frombuffer(audio, "<f4")
         raise SynthesisError("the server closed the connection before the end of the audio")
 
