@@ -86,8 +86,9 @@ async def word_errors(model: Path) -> Results:
     with tempfile.TemporaryDirectory() as folder:
         for path in words.PATHS:
             _apart(words.record, path, Path(folder))
-        _quantize("demo", static := Path(folder, "static"), "--scheme", "static")
-        _apart(words.record, "FP8", Path(folder), static, "static W8A8")
+        for scheme in ("channel", "static"):
+            _quantize("demo", artifact := Path(folder, scheme), "--scheme", scheme)
+            _apart(words.record, "FP8", Path(folder), artifact, f"{scheme} folder")
         yield "demo model", words.word_error_rates(Path(folder))
 
 

@@ -48,6 +48,19 @@ def test_a_crowd_gets_its_own_bytes_whatever_its_neighbours_do(codecs):
     assert not any(worker.encoders for worker in codecs.workers)
 
 
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("name", ["mp3", "opus"])
+def test_long_audio_that_is_gathered_arrives_whole(server, name, stream):
+    order = {"input": "Hello there, wide world. " * 40, "stream": stream, "seed": 1}
+    wanted, got = (
+        decode(server.client.post("/v1/audio/speech", json=order | {"response_format": each}).content)[0]
+        for each in ("wav", name)
+    )
+    assert len(wanted) > 30 * RATE
+    assert 0 <= len(got) - len(wanted) < 0.06 * RATE
+    assert got.std() == pytest.approx(wanted.std(), rel=0.1)
+
+
 def test_a_dead_process_breaks_its_streams_off_and_is_replaced(server, hummer):
     hummer.hold_after(4)
     with pytest.raises(httpx.RemoteProtocolError), server.client.stream("POST", "/v1/audio/speech", json=MP3) as broken:

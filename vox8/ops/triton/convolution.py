@@ -11,7 +11,7 @@ from vox8.ops.triton.arithmetic import divide
 from vox8.ops.triton.launch import ON_GPU, Launcher, admit_next, await_inputs, settled
 
 _FUSED_CHANNELS = 64  # past this, a separate product is faster
-_RUN = tl.constexpr(4)  # outputs, a dilation apart, that share their taps' Snakes
+_RUN = tl.constexpr(4)  # outputs, a dilation apart, that share their taps' Snakes; `_depthwise` spells out four
 
 
 @triton.jit
