@@ -9,6 +9,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -98,7 +99,8 @@ class Compressor:
         self._pieces = deque([_Piece(self._stream.codec_context, 0, self._end)])
 
     def write(self, samples: Samples) -> None:
-        self._encode(samples, last=False)
+        if len(samples):
+            self._encode(samples, last=False)
 
     def close(self) -> None:
         self._close_if_abandoned.detach()
@@ -110,9 +112,12 @@ class Compressor:
         while (self._end - _EARLY_FRAMES) * self._stream.frame_size < self._position:
             first, self._end = int(self._end), self._end + _PIECE_FRAMES
             self._pieces.append(_Piece(self._new_context(), first, self._end))
-        with ThreadPoolExecutor(_THREADS) as pool:
-            each = pool.map if len(self._pieces) > 1 else map
-            results = list(each(lambda piece: piece.encode(samples, start, last), self._pieces))
+        encode = partial(_Piece.encode, samples=samples, position=start, last=last)
+        if len(self._pieces) == 1:
+            results = [encode(self._pieces[0])]
+        else:
+            with ThreadPoolExecutor(_THREADS) as pool:
+                results = list(pool.map(encode, self._pieces))
         # Only now, as muxing gives up the interpreter lock for each packet and would have to win it back.
         for packets in results:
             for packet in packets:
