@@ -144,6 +144,11 @@ def _cached(
         tl.store(cell + KEYS * DIM + whole, v)
 
 
+def passes(rows: CacheRows, out: Tensor) -> list[tuple[Tensor | None, bool]]:
+    """Each launch's result, and whether it stores to the cache. Rows that read each other are all stored first."""
+    return [(out, True)] if rows.one_per_sequence else [(None, True), (out, False)]
+
+
 def _cut(card: Card, groups: int, may_split: bool) -> tuple[int, int, int]:
     """For so many rows x key heads: the programs that share each, their positions at a time, and their warps."""
     # Few rows wait on latency, which wide tiles shorten; many fill the card, and narrow ones waste less.
@@ -163,8 +168,7 @@ def cached_attention(
     pieces = None
     if splits > 1:
         pieces = out.new_empty((count, splits, heads.queries, heads.dim + _TALLIES.value), dtype=torch.float32)
-    # Rows that read each other are all stored first.
-    for result, store in [(out, True)] if rows.one_per_sequence else [(None, True), (out, False)]:
+    for result, store in passes(rows, out):
         launch(
             _cached,
             (count, heads.keys, splits),

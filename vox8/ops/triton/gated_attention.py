@@ -7,6 +7,7 @@ from torch import Tensor
 
 from vox8.ops.mixture import HeadNorm
 from vox8.ops.operands import CacheRows, Heads
+from vox8.ops.triton.cached_attention import passes
 from vox8.ops.triton.launch import Launcher, admit_next, await_inputs
 from vox8.ops.triton.rows import sum_parts
 
@@ -145,8 +146,7 @@ def gated_attention(
     if splits > 1:
         pieces = out.new_empty((count, heads.queries, splits, heads.dim), dtype=torch.float32)
         tallies = pieces.new_empty(count, heads.queries, splits, 2)
-    # Rows that read each other are all stored first.
-    for result, store in [(pieces, True)] if rows.one_per_sequence else [(None, True), (pieces, False)]:
+    for result, store in passes(rows, pieces):
         launch(
             _attend,
             (count, heads.keys, splits),
