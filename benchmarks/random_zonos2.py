@@ -50,9 +50,9 @@ def random_runner(options: LoadOptions) -> Zonos2Runner:
     params, channels = (Params(), 1536) if device.type == "cuda" else (Params(n_layers=6, dim=128, n_kv_heads=1), 16)
     model = read_model(RandomSource(params, device), options, device)
     torch.manual_seed(0)
-    with device:
-        codec = Codec(torch.randn(CODEBOOKS * CODEBOOK_SIZE, 1024), torch.zeros(1024), empty_decoder(1024, channels))
-        network = empty_network(512, 64, 128, 128, params.speaker_embedding_dim)
+    tables, bias = torch.randn(CODEBOOKS * CODEBOOK_SIZE, 1024, device=device), torch.zeros(1024, device=device)
+    codec = Codec(tables, bias, empty_decoder(1024, channels, device))
+    network = empty_network(512, 64, 128, 128, params.speaker_embedding_dim, device=device)
     runner = build_runner(model, codec, SpeakerEncoder(network, device), Path(), options)
     if runner.info.fallback_reason:
         raise RuntimeError(runner.info.fallback_reason)

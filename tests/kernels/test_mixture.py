@@ -94,7 +94,7 @@ def test_the_sampler_draws_the_plain_ones_codes_and_marks_logits_that_are_not_nu
 
 
 def test_the_codec_with_a_fused_snake(kernels):
-    codec = Codec(torch.randn(9 * 1024, 8), torch.zeros(8), empty_decoder(8, 16))
+    codec = Codec(torch.randn(9 * 1024, 8), torch.zeros(8), empty_decoder(8, 16, torch.get_default_device()))
     for name, values in codec.decoder.named_parameters():
         if name.endswith("alpha"):
             values.uniform_(0.5, 2)

@@ -41,11 +41,13 @@ class Codec(NamedTuple):
         return self._replace(decoder=decoder)
 
 
-def empty_decoder(latent: int, channels: int) -> nn.Module:
+def empty_decoder(latent: int, channels: int, device: torch.device | str = "meta") -> nn.Module:
+    """On a real device it has random weights."""
     from transformers.models.dac.modeling_dac import DacDecoder
 
     sizes: Any = SimpleNamespace(hidden_size=latent, decoder_hidden_size=channels, upsampling_ratios=_STRIDES)
-    return DacDecoder(sizes).requires_grad_(False).eval()
+    with torch.device(device):  # Only after the import, which fails on the meta device under torch 2.8.
+        return DacDecoder(sizes).requires_grad_(False).eval()
 
 
 def filled(module: nn.Module, take: Callable[..., Tensor], device: torch.device) -> nn.Module:

@@ -36,7 +36,10 @@ class SpeakerEncoder:
         return self._network(self.spectrogram(samples)[None])[0]
 
 
-def empty_network(channels: int, group: int, squeezed: int, attention: int, width: int) -> nn.Module:
+def empty_network(
+    channels: int, group: int, squeezed: int, attention: int, width: int, *, device: torch.device | str = "meta"
+) -> nn.Module:
+    """As `empty_decoder`."""
     from transformers.models.qwen2_5_omni.modeling_qwen2_5_omni import ECAPA_TimeDelayNet
 
     sizes: Any = SimpleNamespace(
@@ -49,7 +52,8 @@ def empty_network(channels: int, group: int, squeezed: int, attention: int, widt
         enc_res2net_scale=channels // group,
         enc_se_channels=squeezed,
     )
-    return ECAPA_TimeDelayNet(sizes).requires_grad_(False).eval()
+    with torch.device(device):
+        return ECAPA_TimeDelayNet(sizes).requires_grad_(False).eval()
 
 
 def read_speaker_encoder(path: Path, device: torch.device) -> SpeakerEncoder:
