@@ -23,12 +23,13 @@ from vox8.ops.triton.fused import FusedOps
 from vox8.ops.triton.launch import Card
 
 
-def pretend_to_have(capability):
+def pretend_to_have(capability, **abilities):
     triton.runtime.driver.set_active(
         SimpleNamespace(
             get_current_device=lambda: 0,
             get_current_stream=lambda device: 0,
             get_current_target=lambda: GPUTarget("cuda", capability, 32),
+            **abilities,
         )
     )
 

@@ -1,5 +1,6 @@
 """The kernels with no GPU: run in Triton's interpreter, and compiled for each generation of card."""
 
+import json
 import os
 import subprocess
 import sys
@@ -23,6 +24,14 @@ def run_python(*arguments, **environment):
 def test_each_kernel_matches_its_plain_op_in_the_interpreter():
     """In a process of its own, because Triton chooses between compiling and interpreting as it is imported."""
     assert " passed" in run_python("pytest", "-q", "tests/kernels", TRITON_INTERPRET="1")
+
+
+def test_a_placed_launch_differs_from_tritons_own_only_in_its_shared_memory():
+    usual, placed, attributes = json.loads(run_python("tests.launch_recorder"))
+    assert usual["metadata"][2] < placed["metadata"][2] == 57 * 1024
+    placed["metadata"][2] = usual["metadata"][2]
+    assert placed == usual
+    assert attributes == [[77, 8, SHARED_MEMORY[90]], [77, 9, 100]]
 
 
 @pytest.fixture(scope="module")

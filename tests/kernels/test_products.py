@@ -18,6 +18,10 @@ TILES = {
     "held, two terms": Tile(16, 64, 256, terms=2),
     "looped, two terms": Tile(32, 64, 64, terms=2),
     "one row": Tile(1, 8, 256),
+    "held in registers": Tile(32, 64, 256, in_registers=True, prefetch=True, reserve=57, reserve_ahead=20),
+    "held in registers, FP8 input": Tile(32, 64, 256, terms=1, in_registers=True),
+    "held in bulk": Tile(16, 64, 256, bulk=True, in_registers=True),
+    "held in bulk, two terms": Tile(16, 64, 256, terms=2, bulk=True),
 }
 
 
@@ -36,6 +40,8 @@ def residual_with_outliers(width, dtype):
 def use(ops, tile):
     if tile and tile.terms and not ops.launch.card.has_fp8:
         pytest.skip("this card has no FP8 arithmetic")
+    if tile and tile.bulk and 0 < ops.launch.card.capability < 90:
+        pytest.skip("this card has no copy engine for tensors")
     if tile:
         ops.tile = lambda *_: tile
     return 0.06 if tile and tile.terms == 1 else 0.01
@@ -50,6 +56,13 @@ def test_norm_products(fused, plain, dtype, tile, width):
     for op in ("norm_linear", "norm_swiglu"):
         for got, wanted in zip(*(getattr(ops, op)(residual, norm, linear) for ops in (fused, plain)), strict=True):
             assert relative_error(got, wanted) < 2 * tolerance
+
+
+@pytest.mark.parametrize("tile", [Tile(16, 64, 128, 4, terms=2, bulk=True), Tile(16, 32, 64, 2)])
+def test_a_gated_product_may_be_split_along_its_input(fused, plain, dtype, tile):
+    tolerance = use(fused, tile)
+    arguments = residual_with_outliers(512, dtype), Norm(torch.rand(512) + 0.5, 1e-5), fp8_linear(2 * 1120, 512)
+    assert relative_error(*(ops.norm_swiglu(*arguments)[1] for ops in (fused, plain))) < 2 * tolerance
 
 
 @pytest.mark.parametrize("width", [256, 200])

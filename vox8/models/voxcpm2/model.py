@@ -75,8 +75,9 @@ class Model:
             ops.linear(acoustic[:, None], weights.residual_to_dit),
             ops.linear(patches, weights.dit_previous),
         ]
+        stop = ops.linear(semantic, weights.stop_hidden)  # After a PyTorch op it could not load its weights early.
         state.flow_context[slots] = torch.cat(context, 1)
-        state.stop_margin[slots] = (F.silu(ops.linear(semantic, weights.stop_hidden)) * weights.stop_direction).sum(1)
+        state.stop_margin[slots] = (F.silu(stop) * weights.stop_direction).sum(1)
 
     def refine(self, state: State, latents: Tensor, guidance: Tensor, cursors: Tensor, slots: Tensor) -> None:
         """One solver step, in place, on `latents` [rows, frames, latent] and their `cursors` into the schedule."""

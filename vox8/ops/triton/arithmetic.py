@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from vox8.ops.triton.launch import ON_GPU
+from vox8.ops.triton.ordering import ON_GPU
 
 LOG2_E = tl.constexpr(1.4426950408889634)  # `exp2` is one instruction, and `exp` five.
 

@@ -7,9 +7,10 @@ from torch import Tensor
 
 from vox8.ops.operands import CacheRows, Heads
 from vox8.ops.triton.arithmetic import LOG2_E, divide
-from vox8.ops.triton.launch import Card, Launcher, admit_next, await_inputs, most_registers, settled
-from vox8.ops.triton.rope import angles, rotated
-from vox8.ops.triton.rows import sum_parts
+from vox8.ops.triton.launch import Card, Launcher, most_registers
+from vox8.ops.triton.ordering import admit_next, await_inputs, keep_order, settled
+from vox8.ops.triton.rope import angles, load_halves, rotated
+from vox8.ops.triton.rows import added, load_parts
 
 _TALLIES = tl.constexpr(16)  # After a piece's values come its top score and its mass, and padding to keep it aligned.
 
@@ -19,21 +20,24 @@ def _read_cells(
     sequence: tl.tensor, t: tl.tensor, position: tl.tensor, KEYS: tl.constexpr, DIM: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Both halves of the keys, and the values, at those of `t` that come before `position`."""
-    cells, earlier, half = sequence + t[:, None] * (2 * KEYS * DIM), t[:, None] < position, tl.arange(0, DIM // 2)
-    low, high = tl.load(cells + half[None, :], earlier, 0.0), tl.load(cells + DIM // 2 + half[None, :], earlier, 0.0)
-    return low, high, tl.load(cells + KEYS * DIM + tl.arange(0, DIM)[None, :], earlier, 0.0)
+    cells, earlier = sequence + t * (2 * KEYS * DIM), t < position
+    keys = cells[None, :] + tl.arange(0, DIM // 2)[:, None]
+    low, high = tl.load(keys, earlier[None, :], 0.0), tl.load(keys + DIM // 2, earlier[None, :], 0.0)
+    return low, high, tl.load(cells[:, None] + KEYS * DIM + tl.arange(0, DIM)[None, :], earlier[:, None], 0.0)
 
 
 @triton.jit
 def _absorb(query: tl.tuple, cells: tl.tuple, earlier: tl.tensor, so_far: tl.tuple, SCALE: tl.constexpr) -> tl.tuple:
-    """One tile of an online softmax, in base 2: the top score, the mass under it by column, and the weighted values."""
+    """One tile of an online softmax, in base 2: the top score, its mass in every column, and the weighted values."""
     top, mass, attended = so_far
-    scores = tl.dot(query[1], tl.trans(cells[1]), tl.dot(query[0], tl.trans(cells[0])))
+    scores = tl.dot(query[1], cells[1], tl.dot(query[0], cells[0]))
     scores = tl.where(earlier[None, :], scores * SCALE, -float("inf"))
     new_top = tl.maximum(top, tl.max(scores, 1))
     shares, fade = tl.exp2(scores - new_top[:, None]), tl.exp2(top - new_top)
-    attended = tl.dot(shares.to(cells[2].dtype), cells[2], attended * fade[:, None])
-    return new_top, mass * fade[:, None] + shares, attended
+    # As a product with ones, the mass needs no sum across warps.
+    shares, values = shares.to(cells[2].dtype), cells[2]
+    mass = tl.dot(shares, tl.full(values.shape, 1, values.dtype), mass * fade[:, None])
+    return new_top, mass, tl.dot(shares, values, attended * fade[:, None])
 
 
 @triton.jit
@@ -116,27 +120,42 @@ def _cached(
     t = split * SPAN + tl.arange(0, SPAN)
     if STORE and out is not None:  # Earlier steps stored these, and an upload lies between.
         first_cells = _read_cells(sequence, t, position, KEYS, DIM)
-    await_inputs(OVERLAP)
-    if not STORE:
-        first_cells = _read_cells(sequence, t, position, KEYS, DIM)
     mine = qkv + row * ((QUERIES + 2 * KEYS) * DIM)
     key = mine + (QUERIES + head) * DIM
-    k_low, k_high = rotated(key + half, half < HALF, cos, sin, part_stride, HALF, PARTS, DTYPE)
-    v = sum_parts(key + KEYS * DIM + whole, whole < DIM, part_stride, PARTS).to(DTYPE)
+    await_inputs(OVERLAP)
+    k = load_halves(key + half, half < HALF, part_stride, PARTS)
+    v = load_parts(key + KEYS * DIM + whole, whole < DIM, part_stride, PARTS)
     if out is not None:
-        query = rotated(mine + (head * GROUP + g) * DIM + half, g < GROUP, cos, sin, part_stride, HALF, PARTS, DTYPE)
+        q = load_halves(mine + (head * GROUP + g) * DIM + half, g < GROUP, part_stride, PARTS)
+    if not STORE:
+        first_cells = _read_cells(sequence, t, position, KEYS, DIM)
+    keep_order()
+    k_low, k_high = rotated(k, cos, sin, DTYPE)
+    v = added(v).to(DTYPE)
+    if out is not None:
+        query = rotated(q, cos, sin, DTYPE)
         query, own = (settled(query[0]), settled(query[1])), tl.where(split == 0, 1.0, 0.0)
         top = tl.sum(query[0].to(tl.float32) * k_low + query[1].to(tl.float32) * k_high, 1) * SCALE
-        mass, attended = tl.zeros([HEADS, SPAN], tl.float32) + own / SPAN, tl.zeros([HEADS, DIM], tl.float32) + own * v
+        mass, attended = tl.zeros([HEADS, DIM], tl.float32) + own, tl.zeros([HEADS, DIM], tl.float32) + own * v
         top, mass, attended = _absorb(query, first_cells, t < position, (top, mass, attended), SCALE)
         for start in range(SPLITS * SPAN, position - split * SPAN, SPLITS * SPAN):
             cells = _read_cells(sequence, start + t, position, KEYS, DIM)
             top, mass, attended = _absorb(query, cells, start + t < position, (top, mass, attended), SCALE)
-        group, mass = row * KEYS + head, tl.sum(mass, 1)[:, None]
+        group = row * KEYS + head
         if SPLITS == 1 or splits <= 1:
             tl.store(out + (group * GROUP + g) * DIM + whole, attended * divide(1.0, mass), g < GROUP)
         else:
-            _join(pieces, arrivals, out, (top[:, None], mass, attended), group, split, splits, GROUP, SPLITS)
+            _join(
+                pieces,
+                arrivals,
+                out,
+                (top[:, None], tl.max(mass, 1)[:, None], attended),
+                group,
+                split,
+                splits,
+                GROUP,
+                SPLITS,
+            )
     if STORE and split == 0:
         cell = sequence + position * CELL
         tl.store(cell + half, k_low)
@@ -154,8 +173,8 @@ def _cut(card: Card, groups: int, may_split: bool) -> tuple[int, int, int]:
     # Few rows wait on latency, which wide tiles shorten; many fill the card, and narrow ones waste less.
     if groups > 256:
         return 1, 64, 4
-    splits = min(8, triton.next_power_of_2(card.processors // groups + 1)) if may_split else 1
-    return splits, 128, 4 if splits > 1 else 8
+    splits = min(8, triton.next_power_of_2(card.processors // groups // 2 + 1)) if may_split else 1
+    return splits, 128, 4 if splits == 8 else 8
 
 
 def cached_attention(

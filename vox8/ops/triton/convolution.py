@@ -8,20 +8,27 @@ from triton.language.extra import libdevice
 
 from vox8.ops.operands import Convolution
 from vox8.ops.triton.arithmetic import divide
-from vox8.ops.triton.launch import ON_GPU, Launcher, admit_next, await_inputs, settled
+from vox8.ops.triton.launch import Launcher
+from vox8.ops.triton.ordering import ON_GPU, admit_next, await_inputs, keep_order, settled
 
 _FUSED_CHANNELS = 64  # past this, a separate product is faster
-_RUN = tl.constexpr(4)  # outputs, a dilation apart, that share their taps' Snakes; `_depthwise` spells out four
+_RUN = tl.constexpr(4)  # outputs, a dilation apart, that share their taps' Snakes; `_depthwise` joins four
 
 
 @triton.jit
-def _channel_values(at: tl.tensor, row: tl.constexpr, c: tl.tensor, channels: tl.tensor) -> tl.tensor:
-    return tl.load(at + row * channels + c, c < channels, 1.0)
+def _vectors(at: tl.tensor, COUNT: tl.constexpr, c: tl.tensor, channels: tl.tensor) -> tl.tuple:
+    """The rows of [COUNT, channels], or none where there is no such table."""
+    rows: tl.tuple = ()
+    if at is not None:
+        for row in tl.static_range(COUNT):
+            rows += (tl.load(at + row * channels + c, c < channels, 1.0),)
+    return rows
 
 
 @triton.jit
-def _snake(x: tl.tensor, alpha: tl.tensor) -> tl.tensor:
-    if alpha is not None:
+def _snake(x: tl.tensor, alphas: tl.tuple) -> tl.tensor:
+    if len(alphas) > 0:
+        alpha = alphas[0]
         # The hardware's sine is one instruction, and far finer than the float16 that the result becomes.
         wave = libdevice.fast_sinf(alpha * x) if ON_GPU else tl.sin(alpha * x)
         x += wave * wave * divide(1.0, alpha + 1e-9)
@@ -29,48 +36,49 @@ def _snake(x: tl.tensor, alpha: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _read(
-    x: tl.tensor, past: tl.tensor, affine: tl.tensor, t: tl.tensor, c: tl.tensor, time: tl.tensor, channels: tl.tensor
-) -> tl.tensor:
+def _read(x: tl.tensor, past: tl.tensor, t: tl.tensor, c: tl.tensor, time: tl.tensor, channels: tl.tensor) -> tl.tensor:
     """Steps `t` of the input, or of its history, which ends at `past`, where they are negative."""
-    values = tl.load(tl.where(t < 0, past, x) + (t * channels + c), (t < time) & (c < channels), 0.0).to(tl.float32)
-    if affine is not None:
-        scaled = values * _channel_values(affine, 0, c, channels) + _channel_values(affine, 1, c, channels)
-        values = tl.where(t < 0, values, scaled)
-    return values
+    return tl.load(tl.where(t < 0, past, x) + (t * channels + c), (t < time) & (c < channels), 0.0)
 
 
 @triton.jit
-def _add_tap(
-    y: tl.tensor,
-    values: tl.tensor,
-    weights: tl.tensor,
-    TAP: tl.constexpr,
-    c: tl.tensor,
-    channels: tl.tensor,
-    TAPS: tl.constexpr,
-) -> tl.tensor:
-    if TAP >= 0 and TAP < TAPS:
-        y += values * _channel_values(weights, TAP, c, channels)
-    return y
+def _scaled(values: tl.tensor, t: tl.tensor, affine: tl.tuple) -> tl.tensor:
+    """The history is stored with the affine applied."""
+    values = values.to(tl.float32)
+    return values if len(affine) == 0 else tl.where(t < 0, values, values * affine[0] + affine[1])
 
 
 @triton.jit
-def _depthwise(
-    source: tl.tuple, first: tl.tensor, dilation: tl.tensor, before: tl.tensor, weights: tl.tensor, TAPS: tl.constexpr
-) -> tl.tensor:
-    """[_RUN x lanes, channels]. A *lane* is a run of outputs from its `first` step on, which one thread holds."""
-    x, past, affine, c, time, channels = source
-    y0 = tl.zeros([first.shape[0], c.shape[1]], tl.float32) + _channel_values(weights, TAPS, c, channels)
-    y1, y2, y3 = y0, y0, y0
-    for j in tl.static_range(TAPS + _RUN - 1):
-        values = _snake(_read(x, past, affine, first + (j - TAPS + 1) * dilation, c, time, channels), before)
-        y0 = _add_tap(y0, values, weights, j, c, channels, TAPS)
-        y1 = _add_tap(y1, values, weights, j - 1, c, channels, TAPS)
-        y2 = _add_tap(y2, values, weights, j - 2, c, channels, TAPS)
-        y3 = _add_tap(y3, values, weights, j - 3, c, channels, TAPS)
-    runs = tl.permute(tl.join(tl.join(y0, y2), tl.join(y1, y3)), [2, 3, 0, 1])
-    return tl.reshape(runs, [_RUN * first.shape[0], c.shape[1]])
+def _windows(source: tl.tuple, first: tl.tensor, dilation: tl.tensor, COUNT: tl.constexpr) -> tl.tuple:
+    """The input from steps `first` on, from a dilation later on, and so on, after the affine and the Snake."""
+    x, past, affine, alpha, c, time, channels = source
+    stored: tl.tuple = ()
+    windows: tl.tuple = ()
+    for j in tl.static_range(COUNT):
+        stored += (_read(x, past, first + j * dilation, c, time, channels),)
+    keep_order()
+    for j in tl.static_range(COUNT):
+        windows += (_snake(_scaled(stored[j], first + j * dilation, affine), alpha),)
+    return windows
+
+
+@triton.jit
+def _depthwise(windows: tl.tuple, weights: tl.tuple) -> tl.tensor:
+    """[_RUN x lanes, channels]. A *lane* is a run of outputs, which one thread holds."""
+    TAPS: tl.constexpr = len(weights) - 1
+    ys: tl.tuple = ()
+    for output in tl.static_range(_RUN):
+        y = weights[TAPS]
+        for tap in tl.static_range(TAPS):
+            y += windows[output + tap] * weights[tap]
+        ys += (y,)
+    runs = tl.permute(tl.join(tl.join(ys[0], ys[2]), tl.join(ys[1], ys[3])), [2, 3, 0, 1])
+    return tl.reshape(runs, [_RUN * runs.shape[2], runs.shape[3]])
+
+
+@triton.jit
+def _lane_starts(lanes: tl.tensor, dilation: tl.tensor) -> tl.tensor:
+    return lanes + lanes // dilation * ((_RUN - 1) * dilation)
 
 
 @triton.jit(do_not_specialize=["time", "dilation", "tiles"])
@@ -104,8 +112,9 @@ def _taps(
     inside, i = c < channels, tl.arange(0, _RUN * LANES)[:, None]
     x += row * time * channels
     past += row * history_stride + history * channels
-    alpha_before = None if before is None else _channel_values(before, 0, c, channels)
-    alpha_after = None if after is None else _channel_values(after, 0, c, channels)
+    affine_rows, alpha_after = _vectors(affine, 2, c, channels), _vectors(after, 1, c, channels)
+    source = x, past, affine_rows, _vectors(before, 1, c, channels), c, time, channels
+    tap_weights = _vectors(depthwise, TAPS + 1, c, channels)
     if w is not None:
         square = (channel[:, None] < channels) & (channel[None, :] < channels)
         weights = tl.load(w + channel[:, None] * channels + channel[None, :], square, 0.0)
@@ -113,23 +122,21 @@ def _taps(
     admit_next(OVERLAP)
     if tile >= tiles:
         h = (tile - tiles) * STEPS + i
-        kept = _read(x, past, affine, time - history + h, c, time, channels)
+        kept = _scaled(_read(x, past, time - history + h, c, time, channels), time - history + h, affine_rows)
         tl.store(future + row * history_stride + h * channels + c, kept, inside & (h < history))
     elif depthwise is None:
         t = tile * STEPS + i
+        windows = _windows(source, t - history, dilation, TAPS)
         for tap in tl.static_range(TAPS):
-            values = _snake(_read(x, past, affine, t - history + tap * dilation, c, time, channels), alpha_before)
-            tl.store(out + ((row * time + t) * TAPS + tap) * channels + c, values, inside & (t < time))
+            tl.store(out + ((row * time + t) * TAPS + tap) * channels + c, windows[tap], inside & (t < time))
     else:
-        lane = tile * LANES + tl.arange(0, LANES)[:, None]
-        first = lane + lane // dilation * ((_RUN - 1) * dilation)
-        total = _depthwise((x, past, affine, c, time, channels), first, dilation, alpha_before, depthwise, TAPS)
-        total = _snake(total, alpha_after)
-        lanes = tile * LANES + i % LANES
-        t = lanes + (lanes // dilation * (_RUN - 1) + i // LANES) * dilation
+        first = _lane_starts(tile * LANES + tl.arange(0, LANES)[:, None], dilation) - history
+        t = _lane_starts(tile * LANES + i % LANES, dilation) + i // LANES * dilation
         if w is not None:
-            total = tl.dot(settled(total.to(weights.dtype)), tl.trans(weights)) + tl.load(bias + c, inside)
-            total += tl.load(x + t * channels + c, inside & (t < time))
+            shift, skipped = tl.load(bias + c, inside), tl.load(x + t * channels + c, inside & (t < time))
+        total = _snake(_depthwise(_windows(source, first, dilation, TAPS + _RUN - 1), tap_weights), alpha_after)
+        if w is not None:
+            total = tl.dot(settled(total.to(weights.dtype)), tl.trans(weights)) + shift + skipped
         if SUMMED:
             tl.store(out + row * time + t, tl.sum(tl.where(inside, total, 0.0), 1)[:, None], t < time)
         else:

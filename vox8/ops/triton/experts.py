@@ -13,7 +13,8 @@ from torch import Tensor
 
 from vox8.ops.mixture import Experts, Route
 from vox8.ops.triton.arithmetic import swiglu
-from vox8.ops.triton.launch import ON_GPU, Launcher, admit_next, await_inputs
+from vox8.ops.triton.launch import Launcher
+from vox8.ops.triton.ordering import ON_GPU, admit_next, await_inputs
 
 _MOST_LONE_ROWS = 4  # More rows share experts often enough to be grouped.
 

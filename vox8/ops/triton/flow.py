@@ -5,7 +5,8 @@ import triton.language as tl
 from torch import Tensor
 
 from vox8.ops.operands import Linear
-from vox8.ops.triton.launch import Launcher, admit_next, await_inputs
+from vox8.ops.triton.launch import Launcher
+from vox8.ops.triton.ordering import admit_next, await_inputs, keep_order
 
 _COLUMNS = 128
 
@@ -39,6 +40,7 @@ def _flow_rows(
     frames = tl.load(latents + (row * FRAMES + f) * CHANNELS + c, f < FRAMES, 0.0)
     known = tl.load(context + (slot * KNOWN + r) * WIDTH + columns[None, :], r < KNOWN)
     time = tl.load(times + cursor * WIDTH + columns)
+    keep_order()
     projected = tl.dot(frames.to(weights.dtype), tl.trans(weights)) + shift[None, :]
     for branch in tl.static_range(2):
         at = out + (2 * row + branch) * BRANCH + columns

@@ -9,20 +9,22 @@ from vox8.ops.operands import FP8, CacheRows, Convolution, Heads, Linear, Norm, 
 from vox8.ops.plain import Ops
 from vox8.ops.triton import convolution, flow
 from vox8.ops.triton.cached_attention import cached_attention
+from vox8.ops.triton.gate import gate
 from vox8.ops.triton.launch import Card, Launcher
 from vox8.ops.triton.local_attention import local_attention
 from vox8.ops.triton.product import Tile, product
 from vox8.ops.triton.rows import Rows, prepare_rows
-from vox8.ops.triton.tiles import Role, choose_tile
+from vox8.ops.triton.tiles import Role, choose_tile, is_measured
 from vox8.ops.triton.vector import vector_product
 
 
 class FusedOps(Ops):
     most_row_warps = 8
+    places_programs = True  # on the card that its tiles were measured on
 
     def __init__(self, dtype: torch.dtype, card: Card) -> None:
         super().__init__(dtype)
-        self.launch = Launcher(card)
+        self.launch = Launcher(card, self.places_programs and is_measured(card))
         self._arrivals: Tensor | None = None  # made by the first use, which is never inside a capture
         self._rows = partial(prepare_rows, self.launch, most_warps=self.most_row_warps)
 
@@ -42,18 +44,19 @@ class FusedOps(Ops):
         return self._norm_product("normed", residual, norm, linear)
 
     def norm_swiglu(self, residual: Residual, norm: Norm, gate_up: Linear) -> tuple[Tensor, Tensor]:
-        total, gated = self._norm_product("gated", residual, norm, gate_up)
-        return total, gated[0]
+        total, y = self._norm_product("gated", residual, norm, gate_up)
+        return total, y[0] if len(y) == 1 else gate(self.launch, y)
 
     def local_attention(self, qkv: Tensor, heads: Heads, length: int, kept: slice) -> Tensor:
         return local_attention(self.launch, qkv, heads, length, kept).values
 
     def project_local_attention(self, qkv: Tensor, heads: Heads, length: int, kept: slice, out: Linear) -> Tensor:
         tile = self.tile("parts", qkv.shape[1] // length * (kept.stop - kept.start), out)
-        if tile.terms != 1 or out.input_scale is not None:
-            return super().project_local_attention(qkv, heads, length, kept, out)
-        rows = local_attention(self.launch, qkv, heads, length, kept, rounded=True)
-        return product(self.launch, rows, out, tile, (self.dtype, self.dtype))
+        rounded = tile.terms == 1 and out.input_scale is None
+        rows = local_attention(self.launch, qkv, heads, length, kept, rounded, tile.reserve_ahead)
+        if rounded:
+            return product(self.launch, rows, out, tile, (self.dtype, self.dtype))
+        return self.linear_parts(rows.values, out)
 
     def cached_attention(self, qkv: Tensor, heads: Heads, cache: Tensor, rows: CacheRows) -> Tensor:
         if self._arrivals is None:
@@ -75,10 +78,11 @@ class FusedOps(Ops):
         return self._product("whole", y, conv.project, x if conv.skip else None).view(*x.shape[:2], -1)
 
     def _norm_product(self, role: Role, residual: Residual, norm: Norm, linear: Linear) -> tuple[Tensor, Tensor]:
-        tile, gated = self.tile(role, residual.base.shape[:2].numel(), linear), role == "gated"
+        tile = self.tile(role, residual.base.shape[:2].numel(), linear)
+        gated = role == "gated" and tile.parts == 1
         if tile.norms:
             return vector_product(self.launch, residual, norm, linear, tile, self.dtype, gated)
-        total, rows = self._rows(residual, norm, self.dtype, tile.terms, linear.input_scale)
+        total, rows = self._rows(residual, norm, self.dtype, tile.terms, linear.input_scale, tile.reserve_ahead)
         if tile.rows == 1:
             _, y = vector_product(self.launch, Residual(rows.values[None]), None, linear, tile, self.dtype, gated)
             return total, y
@@ -91,6 +95,8 @@ class FusedOps(Ops):
             _, y = vector_product(self.launch, Residual(rows.values[None]), None, linear, tile, x.dtype)
             return y if skip is None else y + skip.view_as(y)
         if tile.terms == 2 or (tile.terms and tile.loops(x.shape[-1])):  # Else a program rounds its own input.
-            _, rows = self._rows(Residual(rows.values[None]), None, x.dtype, tile.terms, linear.input_scale)
+            _, rows = self._rows(
+                Residual(rows.values[None]), None, x.dtype, tile.terms, linear.input_scale, tile.reserve_ahead
+            )
         arithmetic = self.dtype if linear.weight.dtype == FP8 else linear.weight.dtype
         return product(self.launch, rows, linear, tile, (arithmetic, x.dtype), skip=skip)

@@ -8,7 +8,8 @@ from torch import Tensor
 from vox8.ops.mixture import HeadNorm
 from vox8.ops.operands import CacheRows, Heads
 from vox8.ops.triton.cached_attention import passes
-from vox8.ops.triton.launch import Launcher, admit_next, await_inputs
+from vox8.ops.triton.launch import Launcher
+from vox8.ops.triton.ordering import admit_next, await_inputs
 from vox8.ops.triton.rows import sum_parts
 
 _SPAN = 64  # positions at a time

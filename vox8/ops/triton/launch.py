@@ -1,6 +1,8 @@
 """Launching kernels on a card, and compiling ahead all that a piece of work will launch."""
 
 import contextlib
+import ctypes
+import functools
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,12 +10,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-import triton
 import triton.language as tl
+from triton.runtime import driver
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 TRITON_DTYPES = {torch.float32: tl.float32, torch.bfloat16: tl.bfloat16, torch.float16: tl.float16}
-# The interpreter runs no assembly.
-ON_GPU = tl.constexpr(not triton.knobs.runtime.interpret)
+
+_MOST_SHARED_BYTES, _SHARED_PERCENT = 8, 9  # of the driver's CUfunction_attribute
+_HOPPER_SHARED_BYTES = 227 * 1024  # for one program
 
 
 @dataclass(frozen=True)
@@ -33,53 +37,6 @@ class Card:
         return cls.named(10 * card.major + card.minor, card.multi_processor_count)
 
 
-# Written out, because Triton 3.4's own wrappers of these two instructions do not compile.
-@triton.jit
-def admit_next(OVERLAP: tl.constexpr) -> None:
-    if OVERLAP:
-        tl.inline_asm_elementwise("griddepcontrol.launch_dependents; // $0", "=r", [], tl.int32, False, 1)
-
-
-@triton.jit
-def await_inputs(OVERLAP: tl.constexpr) -> None:
-    if OVERLAP:
-        tl.inline_asm_elementwise("griddepcontrol.wait; // $0", "=r", [], tl.int32, False, 1)
-
-
-@triton.jit
-def settled(x: tl.tensor) -> tl.tensor:
-    """16-bit `x`, computed where it was loaded. Triton would else redo the work in each warp that multiplies it."""
-    if ON_GPU:
-        x = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], x.dtype, is_pure=False, pack=2)
-    return x
-
-
-@triton.jit
-def load(at: tl.tensor, mask: tl.tensor, MASKED: tl.constexpr) -> tl.tensor:
-    return tl.load(at, mask, tl.zeros(at.shape, at.dtype.element_ty)) if MASKED else tl.load(at)
-
-
-@triton.jit
-def load_once(at: tl.tensor, mask: tl.tensor, MASKED: tl.constexpr) -> tl.tensor:
-    """For weights, which would else push the activations out of the caches."""
-    zeros = tl.zeros(at.shape, at.dtype.element_ty)
-    return tl.load(at, mask if MASKED else None, zeros if MASKED else None, eviction_policy="evict_first")
-
-
-@triton.jit
-def prefetch(at: tl.tensor, size: tl.tensor) -> None:
-    """Starts to pull `size` bytes, a multiple of 16, into L2. It changes no value, so it may come before the wait."""
-    tl.inline_asm_elementwise(
-        """{ .reg .pred first; mov.u32 $0, %tid.x; setp.eq.u32 first, $0, 0; setp.gt.and.s32 first, $2, 0, first;
-        @first cp.async.bulk.prefetch.L2.global [$1], $2; }""",
-        "=&r,l,r",
-        [at, size],
-        tl.int32,
-        is_pure=False,
-        pack=1,
-    )
-
-
 def most_registers(warps: int) -> int:
     """As `maxnreg`, for a kernel that is bound by latency.
 
@@ -87,6 +44,19 @@ def most_registers(warps: int) -> int:
     to memory where one would do. Given one, it takes as many as it needs.
     """
     return min(255, 2048 // warps)
+
+
+class Blocks(TensorDescriptor):
+    """A matrix that a kernel reads through the card's copy engine. Two are equal if one kernel serves both."""
+
+    def __hash__(self) -> int:
+        return hash(self._kind())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Blocks) and self._kind() == other._kind()
+
+    def _kind(self) -> tuple[object, ...]:
+        return self.base.dtype, *self.block_shape
 
 
 class Variant(NamedTuple):
@@ -101,20 +71,33 @@ class Variant(NamedTuple):
 
 
 class Launcher:
-    def __init__(self, card: Card) -> None:
-        self.card = card
+    """With `places`, it steers which processors the programs land on.
+
+    The card gives each program to the processor with the most room, so two often share one while others only hold a
+    kernel that waits. Reserving more shared memory than a program needs spreads them out. A processor cannot change its
+    split between shared memory and L1 while it holds a program, so every kernel then asks for the same split.
+    """
+
+    def __init__(self, card: Card, places: bool = False) -> None:
+        self.card, self._places = card, places
         self._noted: dict[Variant, None] | None = None
 
-    def __call__(self, kernel: Any, grid: tuple[int, ...], *arguments: object, **constants: object) -> None:
+    def __call__(
+        self, kernel: Any, grid: tuple[int, ...], *arguments: object, reserve: int = 0, **constants: object
+    ) -> None:
+        """`reserve` is the least shared memory that each program holds, in KiB."""
         constants |= {"OVERLAP": self.card.overlaps, "launch_pdl": self.card.overlaps}
-        if self._noted is None:
-            kernel[grid](*arguments, **constants)
-        else:
+        if self._noted is not None:
             kinds = (
                 2 if name in kernel.do_not_specialize and isinstance(value, int) else _kind(value)
                 for name, value in zip(kernel.arg_names, arguments, strict=False)
             )
             self._noted[Variant(kernel, tuple(kinds), tuple(constants.items()))] = None
+        elif self._places:
+            values = *arguments, *(constants[name] for name in kernel.arg_names[len(arguments) :])
+            _launch_placed(kernel.warmup(*arguments, grid=grid, **constants), grid, values, reserve)
+        else:
+            kernel[grid](*arguments, **constants)
 
     @contextlib.contextmanager
     def noting(self) -> Iterator[dict[Variant, None]]:
@@ -134,6 +117,23 @@ def compile_all(variants: list[Variant], device: torch.device) -> None:
     build(variants[0])  # Triton sets up its driver on first use, with no lock.
     with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
         list(pool.map(build, variants[1:]))
+
+
+@functools.cache
+def _cuda() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _launch_placed(compiled: Any, grid: tuple[int, ...], values: tuple[object, ...], reserve: int) -> None:
+    """As `kernel[grid]` does, which has no word for either setting."""
+    run, (warps, clusters, needed, *rest) = compiled.run, compiled.packed_metadata  # Asking for `run` loads it.
+    function = ctypes.c_void_p(compiled.function)
+    for attribute, value in ((_MOST_SHARED_BYTES, _HOPPER_SHARED_BYTES), (_SHARED_PERCENT, 100)):
+        if error := _cuda().cuFuncSetAttribute(function, attribute, value):
+            raise RuntimeError(f"the driver refused {compiled.name}'s shared memory with error {error}")
+    stream = driver.active.get_current_stream(driver.active.get_current_device())
+    metadata = warps, clusters, max(needed, 1024 * reserve), *rest
+    run(*(*grid, 1, 1)[:3], stream, compiled.function, metadata, None, None, None, *values)
 
 
 def _kind(argument: object) -> object:

@@ -7,9 +7,16 @@ from torch import Tensor
 
 from vox8.ops.operands import FP8, Heads
 from vox8.ops.triton.arithmetic import LOG2_E, divide
-from vox8.ops.triton.launch import Launcher, admit_next, await_inputs, most_registers, settled
-from vox8.ops.triton.rope import angles, rotated
-from vox8.ops.triton.rows import Rows, in_fp8_range, sum_parts
+from vox8.ops.triton.launch import Launcher, most_registers
+from vox8.ops.triton.ordering import admit_next, await_inputs, keep_order, settled
+from vox8.ops.triton.rope import angles, load_halves, rotated
+from vox8.ops.triton.rows import Rows, added, in_fp8_range, load_parts
+
+
+@triton.jit
+def _repeated(x: tl.tensor, TIMES: tl.constexpr) -> tl.tensor:
+    ROWS: tl.constexpr = x.shape[0]
+    return tl.reshape(tl.broadcast_to(x[None, :, :], [TIMES, ROWS, x.shape[1]]), [TIMES * ROWS, x.shape[1]])
 
 
 @triton.jit(do_not_specialize=["length", "first", "kept"])
@@ -37,23 +44,29 @@ def _local(
     sequence, head = tl.program_id(1), tl.program_id(0) * HEADS
     t, half, whole = tl.arange(0, SPAN)[:, None], tl.arange(0, HALF)[None, :], tl.arange(0, DIM)[None, :]
     cos, sin = angles(rope, t, HALF)
+    q_cos, q_sin = (cos, sin) if rope is None else (_repeated(cos, HEADS), _repeated(sin, HEADS))
+    WIDTH: tl.constexpr = (QUERIES + 2 * KEYS) * DIM
+    qkv += sequence * length * WIDTH
+    key = qkv + t * WIDTH + (QUERIES + head // (QUERIES // KEYS)) * DIM
+    r = tl.arange(0, HEADS * SPAN)[:, None]
+    query, row = qkv + r % SPAN * WIDTH + (head + r // SPAN) * DIM, r % SPAN - first
+    at, wanted = ((sequence * kept + row) * QUERIES + head + r // SPAN) * DIM + whole, (row >= 0) & (row < kept)
     await_inputs(OVERLAP)
-    rows = qkv + (sequence * length + t) * ((QUERIES + 2 * KEYS) * DIM)
-    key = rows + (QUERIES + head // (QUERIES // KEYS)) * DIM
-    query = (rows + half)[None, :, :] + (head + tl.arange(0, HEADS))[:, None, None] * DIM
-    wanted = ((t >= first) & (t < first + kept))[None, :, :]
-    q_low, q_high = rotated(query, wanted, cos, sin, part_stride, HALF, PARTS, DTYPE)
-    k_low, k_high = rotated(key + half, t < length, cos, sin, part_stride, HALF, PARTS, DTYPE)
-    v = sum_parts(key + KEYS * DIM + whole, t < length, part_stride, PARTS).to(DTYPE)
+    q = load_halves(query + half, wanted, part_stride, PARTS)
+    k = load_halves(key + half, t < length, part_stride, PARTS)
+    v = load_parts(key + KEYS * DIM + whole, t < length, part_stride, PARTS)
+    if out_scales is not None:
+        every = tl.arange(0, triton.next_power_of_2(KEYS * DIM))[None, :]
+        inside = (t < length) & (every < KEYS * DIM)
+        values = load_parts(qkv + t * WIDTH + (QUERIES + KEYS) * DIM + every, inside, part_stride, PARTS)
+    keep_order()
+    q_low, q_high = rotated(q, q_cos, q_sin, DTYPE)
+    k_low, k_high = rotated(k, cos, sin, DTYPE)
     if out_scales is not None:  # A mix of values is no larger than they are, so all heads agree on a scale.
-        peak = tl.abs(v)
-        for other in tl.static_range(1, KEYS):
-            values = rows + (QUERIES + KEYS + (head // (QUERIES // KEYS) + other) % KEYS) * DIM + whole
-            peak = tl.maximum(peak, tl.abs(sum_parts(values, t < length, part_stride, PARTS).to(DTYPE)))
-        peak = tl.max(peak) + tl.zeros([1], tl.float32)
+        peak = tl.max(tl.abs(added(values).to(DTYPE))) + tl.zeros([1], tl.float32)
 
-    q_low, q_high = tl.reshape(settled(q_low), [HEADS * SPAN, HALF]), tl.reshape(settled(q_high), [HEADS * SPAN, HALF])
-    k_low, k_high, v = settled(k_low), settled(k_high), settled(v)
+    q_low, q_high, k_low, k_high = settled(q_low), settled(q_high), settled(k_low), settled(k_high)
+    v = settled(added(v).to(DTYPE))
     scores = tl.dot(q_high, tl.trans(k_high), tl.dot(q_low, tl.trans(k_low)))
     scores = tl.where(tl.arange(0, SPAN)[None, :] < length, scores * (DIM**-0.5 * LOG2_E), -float("inf"))
     shares = tl.exp2(scores - tl.max(scores, 1)[:, None])
@@ -63,19 +76,21 @@ def _local(
     if out_scales is not None:
         attended, scale = in_fp8_range(attended, peak, None)
         tl.store(out_scales + sequence * kept + t, scale[:, None], (t < kept) & (head == 0))
-    r = tl.arange(0, HEADS * SPAN)[:, None]
-    row = r % SPAN - first
-    at = ((sequence * kept + row) * QUERIES + head + r // SPAN) * DIM + whole
-    tl.store(out + at, attended, (row >= 0) & (row < kept))
+    tl.store(out + at, attended, wanted)
+
+
+def _cut(sequences: int) -> tuple[int, int]:
+    """The most heads for each program and its warps, as timed on an H100."""
+    return (1, 4) if sequences <= 16 else (2, 2) if sequences <= 64 else (4, 4)
 
 
 def local_attention(
-    launch: Launcher, qkv: Tensor, heads: Heads, length: int, kept: slice, rounded: bool = False
+    launch: Launcher, qkv: Tensor, heads: Heads, length: int, kept: slice, rounded: bool = False, reserve: int = 0
 ) -> Rows:
     parts, rows, width = qkv.shape
     sequences, count, group = rows // length, kept.stop - kept.start, heads.queries // heads.keys
-    fastest = 1 if sequences <= 8 else 2 if sequences <= 16 else 8 if sequences <= 128 else 4  # on an H100
-    together = min(group & -group, fastest)
+    most_heads, warps = _cut(sequences)
+    together = min(group & -group, most_heads)
     values = qkv.new_empty((sequences * count, heads.queries * heads.dim), dtype=FP8 if rounded else qkv.dtype)
     out = Rows(values, qkv.new_empty(len(values), dtype=torch.float32) if rounded else None)
     launch(
@@ -88,7 +103,8 @@ def local_attention(
         SPAN=max(16, triton.next_power_of_2(length)),
         HEADS=together,
         PARTS=parts,
-        num_warps=max(4, together),
-        maxnreg=most_registers(max(4, together)),
+        reserve=reserve,
+        num_warps=warps,
+        maxnreg=most_registers(warps),
     )
     return out

@@ -13,18 +13,18 @@ from vox8.ops.triton.router import route
 from vox8.ops.triton.sampler import embed_latest, sample
 from vox8.ops.triton.tiles import Role
 
-# Outputs for each program of one stream's attention products, by their shape. These kernels' neighbours are not those
-# for which the shared table was timed.
-_HOPPER_OUTPUTS: dict[tuple[int, ...], int] = {(3136, 2048): 2, (2048, 2048): 8}
+# One stream's attention products, by their shape. Their neighbours are not those for which the shared table was timed.
+_HOPPER_TILES: dict[tuple[int, ...], Tile] = {(3136, 2048): Tile(1, 2, 2048), (2048, 2048): Tile(1, 8, 2048, warps=2)}
 
 
 class FusedMixtureOps(FusedOps, MixtureOps):
     most_row_warps = 16  # The experts' result comes in many parts.
+    places_programs = False
 
     def tile(self, role: Role, rows: int, linear: Linear) -> Tile:
         tile = super().tile(role, rows, linear)
         if rows == 1 and self.launch.card.capability == 90:
-            return tile._replace(outputs=_HOPPER_OUTPUTS.get(linear.weight.shape, tile.outputs))
+            return _HOPPER_TILES.get(linear.weight.shape, tile)
         return tile
 
     def add_and_norm(self, residual: Residual, norm: Norm) -> tuple[Tensor, Tensor]:

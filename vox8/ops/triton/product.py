@@ -9,7 +9,8 @@ from torch import Tensor
 
 from vox8.ops.operands import FP8, Linear
 from vox8.ops.triton.arithmetic import swiglu, widen
-from vox8.ops.triton.launch import TRITON_DTYPES, Launcher, admit_next, await_inputs, load, load_once, prefetch
+from vox8.ops.triton.launch import TRITON_DTYPES, Blocks, Launcher
+from vox8.ops.triton.ordering import ON_GPU, admit_next, await_inputs, load, prefetch
 from vox8.ops.triton.rows import Rows, in_fp8_range
 
 
@@ -25,9 +26,13 @@ class Tile(NamedTuple):
     terms: int = 0  # of FP8 that each input row becomes, and that `rows` counts; with none, the weights are widened
     weights_first: bool = True  # as the left operand, which tensor cores take from registers
     late: bool = False  # admit the next kernel only after the wait, which keeps room on the processors for this one
-    prefetch: bool = False  # if it loops, pull the weights into L2 while waiting
+    prefetch: bool = False  # pull all of the weights into L2 at its start
     registers: int | None = None  # the most for each thread; see `most_registers`
     norms: bool = False  # each program norms a lone row for itself, which spares a kernel
+    in_registers: bool = False  # where weights that are loaded early wait, in place of shared memory
+    bulk: bool = False  # load them with the copy engine, so that other programs' loads need not queue behind them
+    reserve: int = 0  # KiB of shared memory; see `Launcher`
+    reserve_ahead: int = 0  # the same for the kernel that makes its input
 
     def loops(self, inputs: int) -> bool:
         return self.inputs * self.parts < inputs
@@ -36,6 +41,14 @@ class Tile(NamedTuple):
 @triton.jit
 def _multiply(w: tl.tensor, x: tl.tensor, total: tl.tensor, WEIGHTS_FIRST: tl.constexpr) -> tl.tensor:
     return tl.dot(w, tl.trans(x), total) if WEIGHTS_FIRST else tl.dot(x, tl.trans(w), total)
+
+
+@triton.jit
+def _held(w: tl.tensor, DTYPE: tl.constexpr, IN_REGISTERS: tl.constexpr) -> tl.tensor:
+    """Triton keeps a left operand in registers if pure arithmetic is the last thing done to it."""
+    if IN_REGISTERS and w.dtype == tl.float8e4nv and ON_GPU:
+        w = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [w], w.dtype, is_pure=True, pack=4)
+    return widen(w, DTYPE, not IN_REGISTERS)
 
 
 @triton.jit
@@ -53,6 +66,7 @@ def _product(
     x_scales: tl.tensor,
     fixed_scale: tl.tensor,
     w: tl.tensor,
+    w_blocks: tl.tensor,
     w_scales: tl.tensor,
     bias: tl.tensor,
     skip: tl.tensor,
@@ -72,6 +86,7 @@ def _product(
     GATED: tl.constexpr,
     RAGGED: tl.constexpr,
     WEIGHTS_FIRST: tl.constexpr,
+    IN_REGISTERS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """`outputs` counts the result's columns. Gated weights have as many gate rows, and then as many up rows."""
@@ -91,19 +106,34 @@ def _product(
         channel = n
     w_at, x_at = w + channel[:, None] * inputs + k[None, :], x + m[:, None] * inputs + k[None, :]
     n_inside, m_inside = n[:, None] < outputs, m[:, None] < rows
-    SCALES_EARLY: tl.constexpr = WEIGHTS_FIRST or OUTPUTS <= 64  # else they would hold too many registers
-    if w_scales is not None and SCALES_EARLY:
+    HEIGHT: tl.constexpr = ROWS // 2 if TERMS == 2 else ROWS
+    results, r = rows // 2 if TERMS == 2 else rows, row_tile * HEIGHT + tl.arange(0, HEIGHT)[:, None]
+    columns = column_tile * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    at, inside = (
+        (part * results + r) * outputs + columns,
+        (r < results) & (columns < outputs) if RAGGED else r < results,
+    )
+    if w_scales is not None:
         w_scale = load(w_scales + channel, n < outputs, RAGGED)
+    SMALL: tl.constexpr = ROWS * OUTPUTS <= 4096  # and so has the registers to load its bias and skip early
+    if bias is not None and SMALL:
+        shift = load(bias + channel, n < outputs, RAGGED)
     total = tl.zeros([OUTPUTS, ROWS] if WEIGHTS_FIRST else [ROWS, OUTPUTS], tl.float32)
 
-    if not LOOP:
-        weights = widen(load_once(w_at, n_inside & (k[None, :] < inputs), RAGGED), DTYPE, True)
-    elif OVERLAP:
+    if OVERLAP:
         _prefetch_together(w, prefetched)
+    if not LOOP:
+        if w_blocks is None:
+            weights = load(w_at, n_inside & (k[None, :] < inputs), RAGGED, ONCE=True)
+        else:
+            weights = w_blocks.load([column_tile * COLUMNS, part * span])
+        weights = _held(weights, DTYPE, IN_REGISTERS)
     await_inputs(OVERLAP)
     admit_next(OVERLAP)
     if x_scales is not None:
         x_scale = tl.load(x_scales + m, m < rows, 0.0)
+    if skip is not None and SMALL:
+        skipped = tl.load(skip + at, inside, 0.0)
 
     if LOOP:
         for start in range(0, span, INPUTS):
@@ -122,22 +152,16 @@ def _product(
     if TERMS > 0:
         total *= x_scale[:, None]
     if TERMS == 2:
-        total = tl.sum(tl.reshape(total, [ROWS // 2, 2, OUTPUTS]), 1)
-        m, rows = row_tile * (ROWS // 2) + tl.arange(0, ROWS // 2), rows // 2
+        total = tl.sum(tl.reshape(total, [HEIGHT, 2, OUTPUTS]), 1)
     if w_scales is not None:
-        if not SCALES_EARLY:
-            w_scale = load(w_scales + channel, n < outputs, RAGGED)
         total *= w_scale[None, :]
     if bias is not None:
-        total += load(bias + channel, n < outputs, RAGGED)[None, :]
+        total += (shift if SMALL else load(bias + channel, n < outputs, RAGGED))[None, :]
     if GATED:
-        gate, up = tl.split(tl.permute(tl.reshape(total, [m.shape[0], COLUMNS // RUN, 2, RUN]), [0, 1, 3, 2]))
-        total = tl.reshape(swiglu(gate, up), [m.shape[0], COLUMNS])
-    columns = column_tile * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    at = (part * rows + m[:, None]) * outputs + columns
-    inside = (m[:, None] < rows) & (columns < outputs) if RAGGED else m[:, None] < rows
+        gate, up = tl.split(tl.permute(tl.reshape(total, [HEIGHT, COLUMNS // RUN, 2, RUN]), [0, 1, 3, 2]))
+        total = tl.reshape(swiglu(gate, up), [HEIGHT, COLUMNS])
     if skip is not None:
-        total += tl.load(skip + at, inside, 0.0)
+        total += skipped if SMALL else tl.load(skip + at, inside, 0.0)
     tl.store(out + at, total, inside)
 
 
@@ -159,11 +183,13 @@ def product(
         weight = weight.view(torch.int8)
     span = triton.cdiv(inputs, tile.parts * tile.inputs) * tile.inputs
     ragged = len(weight) % tile.outputs != 0 or span * tile.parts != inputs
+    bulk = tile.bulk and not gated and not ragged  # The engine takes whole, aligned blocks of adjacent rows.
+    blocks = Blocks(weight, [outputs, inputs], [inputs, 1], [tile.outputs, tile.inputs]) if bulk else None
     launch(
         _product,
         (triton.cdiv(rows, tile.rows) * triton.cdiv(len(weight), tile.outputs), tile.parts),
         *(*x, linear.input_scale if tile.terms and x.scales is None else None),
-        *(weight, linear.scale, linear.bias, skip, out, rows, outputs, inputs, span),
+        *(weight, blocks, linear.scale, linear.bias, skip, out, rows, outputs, inputs, span),
         *(int(tile.late), weight.nbytes // 16 * 16 if tile.prefetch else 0),
         ROWS=tile.rows,
         OUTPUTS=tile.outputs,
@@ -174,6 +200,8 @@ def product(
         GATED=gated,
         RAGGED=ragged,
         WEIGHTS_FIRST=tile.weights_first,
+        IN_REGISTERS=tile.in_registers,
+        reserve=tile.reserve,
         maxnreg=tile.registers,
         num_warps=tile.warps,
         num_stages=tile.stages,

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from vox8.ops.triton.rows import sum_parts
+from vox8.ops.triton.rows import added, load_parts
 
 
 @triton.jit
@@ -16,16 +16,12 @@ def angles(rope: tl.tensor, positions: tl.tensor, HALF: tl.constexpr) -> tuple[t
 
 
 @triton.jit
-def rotated(
-    at: tl.tensor,
-    mask: tl.tensor,
-    cos: tl.tensor,
-    sin: tl.tensor,
-    part_stride: tl.tensor,
-    HALF: tl.constexpr,
-    PARTS: tl.constexpr,
-    DTYPE: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor]:
-    """The two halves of the heads that start at `at`."""
-    low, high = sum_parts(at, mask, part_stride, PARTS), sum_parts(at + HALF, mask, part_stride, PARTS)
+def load_halves(at: tl.tensor, mask: tl.tensor, part_stride: tl.tensor, PARTS: tl.constexpr) -> tl.tuple:
+    """The parts of the heads whose first halves are at `at`."""
+    return load_parts(at, mask, part_stride, PARTS), load_parts(at + at.shape[-1], mask, part_stride, PARTS)
+
+
+@triton.jit
+def rotated(halves: tl.tuple, cos: tl.tensor, sin: tl.tensor, DTYPE: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    low, high = added(halves[0]), added(halves[1])
     return (low * cos - high * sin).to(DTYPE), (high * cos + low * sin).to(DTYPE)

@@ -6,7 +6,8 @@ import triton.language as tl
 from torch import Tensor
 
 from vox8.ops.mixture import Route, Router
-from vox8.ops.triton.launch import Launcher, admit_next, await_inputs
+from vox8.ops.triton.launch import Launcher
+from vox8.ops.triton.ordering import admit_next, await_inputs
 from vox8.ops.triton.rows import sum_parts
 
 

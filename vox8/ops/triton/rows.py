@@ -9,7 +9,8 @@ from torch import Tensor
 
 from vox8.ops.operands import FP8, FP8_MAX, Norm, Residual
 from vox8.ops.triton.arithmetic import divide
-from vox8.ops.triton.launch import Launcher, admit_next, await_inputs, most_registers
+from vox8.ops.triton.launch import Launcher, most_registers
+from vox8.ops.triton.ordering import admit_next, await_inputs
 
 _FP8_MAX = tl.constexpr(FP8_MAX)
 
@@ -22,11 +23,24 @@ class Rows(NamedTuple):
 
 
 @triton.jit
-def sum_parts(at: tl.tensor, mask: tl.tensor, part_stride: tl.tensor, PARTS: tl.constexpr) -> tl.tensor:
-    total = tl.load(at, mask, 0.0).to(tl.float32)
-    for part in tl.static_range(1, PARTS):
-        total += tl.load(at + part * part_stride, mask, 0.0)
+def load_parts(at: tl.tensor, mask: tl.tensor, part_stride: tl.tensor, PARTS: tl.constexpr) -> tl.tuple:
+    parts: tl.tuple = ()
+    for part in tl.static_range(PARTS):
+        parts += (tl.load(at + part * part_stride, mask, 0.0),)
+    return parts
+
+
+@triton.jit
+def added(parts: tl.tuple) -> tl.tensor:
+    total = parts[0].to(tl.float32)
+    for part in tl.static_range(1, len(parts)):
+        total += parts[part]
     return total
+
+
+@triton.jit
+def sum_parts(at: tl.tensor, mask: tl.tensor, part_stride: tl.tensor, PARTS: tl.constexpr) -> tl.tensor:
+    return added(load_parts(at, mask, part_stride, PARTS))
 
 
 @triton.jit
@@ -64,6 +78,8 @@ def _rows(
 ) -> None:
     admit_next(OVERLAP)
     row, columns = tl.program_id(1) * tl.num_programs(0) + tl.program_id(0), tl.arange(0, BLOCK)[None, :]
+    if base.dtype.element_ty == tl.float32:  # As many of each part to a thread, so that none has to move.
+        columns = tl.max_contiguous(columns, [1, 4])
     at, inside = row * WIDTH + columns, columns < WIDTH
     base += tl.program_id(1) * group_stride + tl.program_id(0) * WIDTH
     if gains is not None:
@@ -102,6 +118,7 @@ def prepare_rows(
     dtype: torch.dtype,
     terms: int = 0,
     fixed_scale: Tensor | None = None,
+    reserve: int = 0,
     most_warps: int = 8,
 ) -> tuple[Tensor, Rows]:
     """The residual added up, and that normed (if `norm` is given) as so many FP8 `terms`, or with none as `dtype`."""
@@ -123,6 +140,7 @@ def prepare_rows(
         BLOCK=block,
         PARTS=0 if update is None else len(update),
         TERMS=terms,
+        reserve=reserve,
         num_warps=warps,
         maxnreg=most_registers(warps),
     )

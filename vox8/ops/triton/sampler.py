@@ -6,7 +6,8 @@ import triton.language as tl
 from torch import Tensor
 
 from vox8.ops.sampling import COLDEST, Draws, Sampler
-from vox8.ops.triton.launch import Launcher, admit_next, await_inputs
+from vox8.ops.triton.launch import Launcher
+from vox8.ops.triton.ordering import admit_next, await_inputs
 
 _COLDEST = tl.constexpr(COLDEST)
 

@@ -5,7 +5,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from vox8.ops.triton.launch import Launcher, await_inputs
+from vox8.ops.triton.launch import Launcher
+from vox8.ops.triton.ordering import await_inputs
 
 _BLOCK = 1024
 

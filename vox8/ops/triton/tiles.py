@@ -14,11 +14,17 @@ from vox8.ops.triton.product import Tile
 
 MEASURED_FILE = Path(__file__).with_name("hopper_tiles.json")  # written by `python -m benchmarks.tune`
 
-# "whole" and "gated" need the full sum in one program. "normed" feeds attention, and "parts" the next norm.
+# "whole" needs the full sum in one program, and "gated" else takes one more kernel. "normed" feeds attention, and
+# "parts" the next norm.
 Role = Literal["whole", "gated", "normed", "parts"]
 MOST_PARTS = {"whole": 1, "gated": 1, "normed": 4, "parts": 16}
 
 _SMALLEST_SHARED_MEMORY = 99 * 1024  # for one program, on RTX 30, 40 and 50 cards
+
+
+def is_measured(card: Card) -> bool:
+    """An H100 SXM or an H200. With fewer processors, programs that reserve one each would have to take turns."""
+    return card.capability == 90 and card.overlaps and card.processors >= 132
 
 
 def choose_tile(card: Card, role: Role, rows: int, linear: Linear) -> Tile:
@@ -73,7 +79,9 @@ def tile_by_rule(card: Card, role: Role, rows: int, linear: Linear) -> Tile:
     weights_first = height < 64 or (weight_bytes == 1 and terms != 1)
     warps = 8 if height * width > 8192 else 4
     late = role == "whole"  # Else the vocoder's kernels pile up on the processors, in the way of the LMs' beside them.
-    return Tile(height, width, depth, parts, warps, stages, terms, weights_first, late, prefetch=rows <= 1024)
+    registers = 128 if card.capability == 90 and terms == 1 and warps == 8 else None  # Two then fit on a processor.
+    prefetch = rows <= 1024 and depth * parts < inputs
+    return Tile(height, width, depth, parts, warps, stages, terms, weights_first, late, prefetch, registers)
 
 
 @functools.cache

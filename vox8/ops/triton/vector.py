@@ -7,9 +7,10 @@ from torch import Tensor
 
 from vox8.ops.operands import FP8, Linear, Norm, Residual
 from vox8.ops.triton.arithmetic import swiglu, widen
-from vox8.ops.triton.launch import Launcher, admit_next, await_inputs, load, load_once
+from vox8.ops.triton.launch import Launcher
+from vox8.ops.triton.ordering import admit_next, await_inputs, keep_order, load
 from vox8.ops.triton.product import Tile
-from vox8.ops.triton.rows import sum_parts
+from vox8.ops.triton.rows import added, load_parts
 
 
 @triton.jit(do_not_specialize=["late"])
@@ -43,16 +44,20 @@ def _vector(
     channel = n + i % 2 * OUTPUTS if GATED else n
     # As many of each operand to a thread, so that none has to move.
     w_at, k = tl.max_contiguous(w + channel[:, None] * INPUTS + k, [1, RUN]), tl.max_contiguous(k, [1, RUN])
-    weights = load_once(w_at, (n[:, None] < OUTPUTS) & (k < INPUTS), RAGGED)
+    weights = load(w_at, (n[:, None] < OUTPUTS) & (k < INPUTS), RAGGED, ONCE=True)
     if w_scales is not None:
         scale = load(w_scales + channel, n < OUTPUTS, RAGGED)
+    if bias is not None:
+        shift = load(bias + channel, n < OUTPUTS, RAGGED)
     if gains is not None:
         gain = load(gains + k, k < INPUTS, RAGGED)
     await_inputs(OVERLAP)
     admit_next(OVERLAP)
     x = load(base + row * INPUTS + k, k < INPUTS, RAGGED).to(tl.float32)
     if update is not None:
-        x += sum_parts(update + k, k < INPUTS, INPUTS, PARTS)
+        parts = load_parts(update + k, k < INPUTS, INPUTS, PARTS)
+        keep_order()
+        x += added(parts)
         tl.store(total + k, x, (k < INPUTS) & (first == 0))
     if gains is not None:
         x, factor = x * gain, tl.rsqrt(tl.sum(x * x, 1) / INPUTS + eps)
@@ -63,7 +68,7 @@ def _vector(
     if w_scales is not None:
         y *= scale
     if bias is not None:
-        y += load(bias + channel, n < OUTPUTS, RAGGED)
+        y += shift
     if GATED:
         gate, up = tl.split(tl.reshape(y, [COLUMNS, 2]))
         y, n = swiglu(gate, up), first + tl.arange(0, COLUMNS)
@@ -101,5 +106,6 @@ def vector_product(
         GATED=int(gated),
         num_warps=tile.warps,
         maxnreg=tile.registers,
+        reserve=tile.reserve,
     )
     return base[0] if total is None else total, out

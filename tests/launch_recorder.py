@@ -1,0 +1,30 @@
+"""Prints what reaches the driver when one kernel is launched as Triton does, and then placed, on a mock H100."""
+
+import json
+from types import SimpleNamespace
+
+import torch
+
+from tests.kernel_compiler import pretend_to_have
+from vox8.ops.operands import Norm, Residual
+from vox8.ops.triton import launch
+from vox8.ops.triton.rows import prepare_rows
+
+launches, attributes = [], []
+
+
+def record(x, y, z, stream, function, metadata, hook_metadata, enter_hook, exit_hook, *arguments):
+    described = [list(each.shape) if isinstance(each, torch.Tensor) else each for each in arguments]
+    launches.append({"target": [x, y, z, stream, function], "metadata": metadata, "arguments": described})
+
+
+if __name__ == "__main__":
+    utils = SimpleNamespace(
+        load_binary=lambda *_: ("module", 77, 32, 0, 1024), get_device_properties=lambda _: {"max_shared_mem": 2**18}
+    )
+    pretend_to_have(90, utils=utils, launcher_cls=lambda *_: record)
+    launch._cuda = lambda: SimpleNamespace(cuFuncSetAttribute=lambda at, *rest: attributes.append([at.value, *rest]))
+    for places in (False, True):
+        residual, norm = Residual(torch.zeros(2, 3, 1024)), Norm(torch.ones(1024), 0.5)
+        prepare_rows(launch.Launcher(launch.Card.named(90, 132), places), residual, norm, torch.bfloat16, reserve=57)
+    print(json.dumps([*launches, attributes]))
