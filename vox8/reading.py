@@ -15,7 +15,7 @@ from vox8.scheduler import Caller, Job, Scheduler
 
 log = logging.getLogger(__name__)
 
-BACKLOG_SECONDS = 1.6  # in one chunk of audio that was made ahead
+BACKLOG_SECONDS = 1.6  # in one chunk of audio that was made ahead, or that its listener is late for
 
 _PATCH_SECONDS = 0.16
 _CLEARLY_SHORTER = 0.9
@@ -49,6 +49,7 @@ class Reading:
         """
         options = self._take.options
         tries = options.retry_badcase_max_times if options.retry_badcase else 1
+        backlog = round(BACKLOG_SECONDS * self._runner.info.sample_rate)
         overlong: list[Samples] = []
         for attempt in range(tries):
             job = self._retake(attempt) if attempt else self._job
@@ -58,13 +59,13 @@ class Reading:
                 if not job.chunks or (not heard and may_wait()):
                     yield None
                     continue
-                chunk = job.chunks.popleft()
-                count, length = count + 1, length + len(chunk)
+                ready = [job.chunks.popleft() for _ in range(len(job.chunks) if heard else 1)]
+                count, length = count + len(ready), length + _length(ready)
                 if heard:
-                    yield chunk
+                    yield from _regrouped(ready, backlog)
                     continue
-                held.append(chunk)
-                heard = _is_audible(chunk)
+                held += ready
+                heard = _is_audible(ready[0])
                 if heard or opening:
                     opening = False
                     yield from held
@@ -86,7 +87,7 @@ class Reading:
                     overlong = held
                     continue
                 log.warning("a segment took %.1f s, not %.1f at most, and may end in babble", self.seconds, plausible)
-            yield from _regrouped(held, round(BACKLOG_SECONDS * self._runner.info.sample_rate))
+            yield from _regrouped(held, backlog)
             return
         assert fault is not None
         raise self._failure(fault, f"in {tries} takes" if tries > 1 else "in its only take")
@@ -112,7 +113,9 @@ class Reading:
 
 def _regrouped(chunks: list[Samples], size: int) -> list[Samples]:
     """Every later stage has a cost for each chunk, which at 160 ms each would outweigh the model's."""
-    return np.split(np.concatenate(chunks), range(size, _length(chunks), size)) if chunks else []
+    if len(chunks) <= 1 and _length(chunks) <= size:
+        return chunks
+    return np.split(np.concatenate(chunks), range(size, _length(chunks), size))
 
 
 def _is_audible(chunk: Samples) -> bool:

@@ -5,6 +5,7 @@ import threading
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -108,6 +109,21 @@ def test_audio_that_was_made_ahead_comes_in_few_chunks_with_the_same_samples(hum
     engine.runner.step_seconds = 0.002
     assert np.array_equal(np.concatenate(chunks), streamed(engine.say(SENTENCE, voice=spoken_clip(), seed=1)))
     assert {len(chunk) for chunk in chunks[:-1]} == {10 * PATCH}
+
+
+def test_a_listener_who_falls_behind_catches_up_in_few_chunks_while_the_take_goes_on(humming):
+    engine, turns = humming(), threading.Semaphore(2)  # A step's audio is read during the next step.
+    runner = engine.runner
+    runner.faults["fox"], runner.running = ["endless"], SimpleNamespace(wait=lambda: turns.acquire(timeout=20), set=int)
+    chunks = iter(engine.say(SENTENCE, voice="random", max_steps=32, seed=0))
+    heard = [next(chunks)]
+    turns.release(20)
+    wait_until(lambda: runner.steps == 22)
+    heard.append(next(chunks))
+    turns.release(100)
+    assert [len(chunk) for chunk in heard] == [PATCH, 10 * PATCH]
+    wanted = [tone(0.16, 100, start=index * PATCH) for index in range(32)]
+    assert np.array_equal(np.concatenate([*heard, *chunks]), np.concatenate(wanted))
 
 
 def test_memory_does_not_grow_with_the_text(humming, clip):
