@@ -145,17 +145,8 @@ def _cached(
         if SPLITS == 1 or splits <= 1:
             tl.store(out + (group * GROUP + g) * DIM + whole, attended * divide(1.0, mass), g < GROUP)
         else:
-            _join(
-                pieces,
-                arrivals,
-                out,
-                (top[:, None], tl.max(mass, 1)[:, None], attended),
-                group,
-                split,
-                splits,
-                GROUP,
-                SPLITS,
-            )
+            so_far = top[:, None], tl.max(mass, 1)[:, None], attended
+            _join(pieces, arrivals, out, so_far, group, split, splits, GROUP, SPLITS)
     if STORE and split == 0:
         cell = sequence + position * CELL
         tl.store(cell + half, k_low)

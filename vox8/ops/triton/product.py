@@ -109,10 +109,8 @@ def _product(
     HEIGHT: tl.constexpr = ROWS // 2 if TERMS == 2 else ROWS
     results, r = rows // 2 if TERMS == 2 else rows, row_tile * HEIGHT + tl.arange(0, HEIGHT)[:, None]
     columns = column_tile * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    at, inside = (
-        (part * results + r) * outputs + columns,
-        (r < results) & (columns < outputs) if RAGGED else r < results,
-    )
+    at = (part * results + r) * outputs + columns
+    inside = (r < results) & (columns < outputs) if RAGGED else r < results
     if w_scales is not None:
         w_scale = load(w_scales + channel, n < outputs, RAGGED)
     SMALL: tl.constexpr = ROWS * OUTPUTS <= 4096  # and so has the registers to load its bias and skip early
