@@ -1,4 +1,4 @@
-"""Prints what reaches the driver when one kernel is launched as Triton does, and then placed, on a mock H100."""
+"""Prints what reaches the driver when one kernel is launched as Triton does, and then twice placed, on a mock H100."""
 
 import json
 from types import SimpleNamespace
@@ -24,7 +24,7 @@ if __name__ == "__main__":
     )
     pretend_to_have(90, utils=utils, launcher_cls=lambda *_: record)
     launch._cuda = lambda: SimpleNamespace(cuFuncSetAttribute=lambda at, *rest: attributes.append([at.value, *rest]))
-    for places in (False, True):
+    for places in (False, True, True):
         residual, norm = Residual(torch.zeros(2, 3, 1024)), Norm(torch.ones(1024), 0.5)
         prepare_rows(launch.Launcher(launch.Card.named(90, 132), places), residual, norm, torch.bfloat16, reserve=57)
     print(json.dumps([*launches, attributes]))

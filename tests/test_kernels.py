@@ -27,7 +27,8 @@ def test_each_kernel_matches_its_plain_op_in_the_interpreter():
 
 
 def test_a_placed_launch_differs_from_tritons_own_only_in_its_shared_memory():
-    usual, placed, attributes = json.loads(run_python("tests.launch_recorder"))
+    usual, placed, again, attributes = json.loads(run_python("tests.launch_recorder"))
+    assert again == placed
     assert usual["metadata"][2] < placed["metadata"][2] == 57 * 1024
     placed["metadata"][2] = usual["metadata"][2]
     assert placed == usual

@@ -124,13 +124,19 @@ def _cuda() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
 
 
-def _launch_placed(compiled: Any, grid: tuple[int, ...], values: tuple[object, ...], reserve: int) -> None:
-    """As `kernel[grid]` does, which has no word for either setting."""
-    run, (warps, clusters, needed, *rest) = compiled.run, compiled.packed_metadata  # Asking for `run` loads it.
+@functools.cache
+def _allow_all_shared_memory(compiled: Any) -> None:
+    """The driver keeps both settings with the loaded kernel."""
     function = ctypes.c_void_p(compiled.function)
     for attribute, value in ((_MOST_SHARED_BYTES, _HOPPER_SHARED_BYTES), (_SHARED_PERCENT, 100)):
         if error := _cuda().cuFuncSetAttribute(function, attribute, value):
             raise RuntimeError(f"the driver refused {compiled.name}'s shared memory with error {error}")
+
+
+def _launch_placed(compiled: Any, grid: tuple[int, ...], values: tuple[object, ...], reserve: int) -> None:
+    """As `kernel[grid]` does, which has no word for shared memory."""
+    run, (warps, clusters, needed, *rest) = compiled.run, compiled.packed_metadata  # Asking for `run` loads it.
+    _allow_all_shared_memory(compiled)
     stream = driver.active.get_current_stream(driver.active.get_current_device())
     metadata = warps, clusters, max(needed, 1024 * reserve), *rest
     run(*(*grid, 1, 1)[:3], stream, compiled.function, metadata, None, None, None, *values)
