@@ -159,6 +159,12 @@ def passes(rows: CacheRows, out: Tensor) -> list[tuple[Tensor | None, bool]]:
     return [(out, True)] if rows.one_per_sequence else [(None, True), (out, False)]
 
 
+def head_sizes(heads: Heads) -> dict[str, int]:
+    """A kernel's constants. `HEADS` is the queries of one key head, padded to the rows of a tensor-core tile."""
+    padded = max(16, triton.next_power_of_2(heads.queries // heads.keys))
+    return {"QUERIES": heads.queries, "KEYS": heads.keys, "DIM": heads.dim, "HEADS": padded}
+
+
 def _cut(card: Card, groups: int, may_split: bool) -> tuple[int, int, int]:
     """For so many rows x key heads: the programs that share each, their positions at a time, and their warps."""
     # Few rows wait on latency, which wide tiles shorten; many fill the card, and narrow ones waste less.
@@ -183,10 +189,7 @@ def cached_attention(
             _cached,
             (count, heads.keys, splits),
             *(qkv, heads.rope, cache, rows.starts, rows.positions, result, pieces, arrivals, count * width),
-            QUERIES=heads.queries,
-            KEYS=heads.keys,
-            DIM=heads.dim,
-            HEADS=max(16, triton.next_power_of_2(heads.queries // heads.keys)),
+            **head_sizes(heads),
             SPAN=span,
             PARTS=parts,
             STORE=store,

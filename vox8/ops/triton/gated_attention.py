@@ -7,7 +7,7 @@ from torch import Tensor
 
 from vox8.ops.mixture import HeadNorm
 from vox8.ops.operands import CacheRows, Heads
-from vox8.ops.triton.cached_attention import passes
+from vox8.ops.triton.cached_attention import head_sizes, passes
 from vox8.ops.triton.launch import Launcher
 from vox8.ops.triton.ordering import admit_next, await_inputs
 from vox8.ops.triton.rows import sum_parts
@@ -153,10 +153,7 @@ def gated_attention(
             (count, heads.keys, splits),
             *(qkvg, heads.rope, norm.temperatures, cache, rows.starts, rows.positions, result, tallies),
             *(width, count * width, norm.eps),
-            QUERIES=heads.queries,
-            KEYS=heads.keys,
-            DIM=heads.dim,
-            HEADS=max(16, triton.next_power_of_2(heads.queries // heads.keys)),
+            **head_sizes(heads),
             SPAN=_SPAN,
             SPLITS=splits,
             PARTS=parts,
