@@ -12,6 +12,7 @@ from vox8.text.duration import expected_seconds
 from vox8.text.script import Line, Script
 from vox8.text.tags import bare_description
 from vox8.voices.anchors import Anchor
+from vox8.voices.notes import clip_notes
 from vox8.voices.speaker import Speaker, choose_mode, cloned_speaker, speaker_in, style_obstacle
 from vox8.voices.voice import DEFAULT, RANDOM, STOCK_VOICES, Clip, Voice
 
@@ -29,6 +30,7 @@ class Casting:
         self._studio, self._voice, self._options, self._seed = studio, voice, options, seed
         self._own_style = own_style
         self.mode = "none"  # of the first segment
+        self.notes = clip_notes(voice.clip) if voice.clip else []
         self._pinned_by: CloneMode = "reference"  # how the model's own speech is cloned
         stock = voice.description == STOCK_VOICES.get(voice.name)
         self._design = "" if voice.clip or stock else bare_description(voice.description)
@@ -41,7 +43,7 @@ class Casting:
         instructions = options.instructions if self._own_style or not script.description else ""
         style = ", ".join(filter(None, (bare_description(instructions), script.description))) or self._design
         if voice.clip:
-            speaker = cloned_speaker(
+            speaker, self.notes = cloned_speaker(
                 voice.clip, voice.transcript, style, line.text, script.language, options.clone_mode, info
             )
             self.mode = speaker.mode
@@ -60,6 +62,17 @@ class Casting:
         stored = None if voice.name == RANDOM else self._studio.anchors.get(anchor)
         clip = stored or (yield from self._record(caller, anchor))
         return speaker_in(self._pinned_by, clip, anchor.passage, style)
+
+    def may_drop_transcript(self, speaker: Speaker) -> bool:
+        optional = self._options.clone_mode == "auto" and "reference" in self._studio.info.clone_modes
+        return optional and speaker.mode != "reference"
+
+    def drop_transcript(self, speaker: Speaker) -> Speaker:
+        """For a transcript that does not fit the context. It is dropped for the whole request."""
+        assert self._voice.clip is not None
+        self.mode = "reference"
+        self.notes = clip_notes(self._voice.clip, "it leaves too little of the context for the speech")
+        return Speaker(speaker.style, speaker.clip)
 
     def speaker_of(self, caller: Caller, take: Take, chunks: list[Samples]) -> Generator[None, None, Speaker]:
         studio = self._studio

@@ -9,6 +9,14 @@ class InvalidInput(Vox8Error):
     """The text, a voice or an option cannot be used as given."""
 
 
+class TranscriptTooLong(InvalidInput):
+    """A clip's transcript leaves too little of the context for the speech."""
+
+
+class StorageError(Vox8Error):
+    """The voices folder cannot be read or written, through no fault of the request."""
+
+
 class LoadError(Vox8Error):
     """The model cannot be found, read or placed on the device."""
 

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections import deque
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from time import monotonic
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from vox8.audio.effects import Stream
 from vox8.casting import Casting
-from vox8.errors import Cancelled, InvalidInput
+from vox8.errors import Cancelled, InvalidInput, TranscriptTooLong
 from vox8.reading import Reading, derived_seed
 from vox8.runner import Samples, Take
 from vox8.scheduler import Caller
@@ -107,8 +108,15 @@ class Narration:
             copy: list[Samples] | None = None
             if speaker.clip is None and not line.last:
                 first = take, (copy := [])
+            if not index and self.casting.may_drop_transcript(speaker):
+                take = replace(take, largest_text=self.script.largest_line(line))
+            try:
+                reading = self._studio.read(self.caller, take, line.seconds)
+            except TranscriptTooLong:
+                speaker = self.casting.drop_transcript(speaker)
+                reading = self._studio.read(self.caller, speaker.take(take.text, take.seed, take.options), line.seconds)
             index += 1
-            yield _Part(line, self._studio.read(self.caller, take, line.seconds), copy)
+            yield _Part(line, reading, copy)
 
     def _queue_next(self) -> bool:
         if self._plan is None:

@@ -29,6 +29,9 @@ class Take:
     clip: EncodedClip | None = None
     mode: CloneMode = "reference"
     transcript: str = ""  # of the clip, ready to be joined to `text`; unused in reference mode
+    # Set on a request's first segment if the transcript may be dropped: the text of its largest segment. `prepare`
+    # raises `TranscriptTooLong` unless that fits too, so that the cloning mode never changes within a request.
+    largest_text: str = ""
 
 
 @dataclass(frozen=True)

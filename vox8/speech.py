@@ -39,6 +39,11 @@ class Speech:
         return self._narration.casting.mode
 
     @property
+    def notes(self) -> list[str]:
+        """Sentences that say if the clip was cut or its transcript is not used. Complete by the first speech."""
+        return list(self._narration.casting.notes)
+
+    @property
     def progress(self) -> float:
         """The share of the text that has been spoken, from 0 to 1."""
         return self._narration.progress

@@ -99,7 +99,9 @@ def _decode(data: bytes, rate: int) -> Samples:
                     raise InvalidInput(f"the clip's sample rate is above {MAX_CLIP_RATE // 1000} kHz")
                 seconds += frame.samples / max(1, frame.sample_rate)
                 if seconds > MAX_CLIP_SECONDS + 0.2:  # Codecs pad the end.
-                    raise InvalidInput(f"the clip is longer than {MAX_CLIP_SECONDS} s; only {USED_SECONDS} s are used")
+                    raise InvalidInput(
+                        f"the clip is longer than {MAX_CLIP_SECONDS} s; cut it to {USED_SECONDS} s or less"
+                    )
                 frames += map(_mono, resampler.resample(frame))
             frames += map(_mono, resampler.resample(None))
     except (av.FFmpegError, ValueError, OSError):

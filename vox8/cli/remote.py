@@ -26,6 +26,7 @@ class _Event(BaseModel, val_json_bytes="base64"):
     progress: float = 0.0
     audio: bytes = b""
     segments: list[Segment] = []
+    notes: list[str] = []
     error: dict[str, str | None] = {}
 
 
@@ -36,6 +37,7 @@ class RemoteSpeech:
         """`pcm16` halves the transfer, for a caller who rounds to 16 bits anyway."""
         self._pcm16 = pcm16
         self.segments: list[Segment] = []
+        self.notes: list[str] = []
         self.progress = 0.0
         body = {
             **request.options,
@@ -75,6 +77,7 @@ class RemoteSpeech:
                 if event.type == "error":
                     raise SynthesisError(event.error["message"])
                 self.segments += event.segments
+                self.notes += event.notes
                 if event.type == "speech.audio.done":
                     return
                 self.progress, audio = event.progress, event.audio

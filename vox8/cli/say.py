@@ -85,6 +85,8 @@ def run(args: argparse.Namespace) -> int:
             _pipe(chunks, StreamEncoder(audio_format, speech.sample_rate))
         else:
             audio_format.save(args.output, chunks, speech.sample_rate)
+    for note in speech.notes:
+        print(f"vox8: {note}", file=sys.stderr)
     if args.srt:
         args.srt.write_text(subtitles(speech.segments), encoding="utf-8")
     if not (args.quiet or piped):

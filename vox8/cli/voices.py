@@ -6,6 +6,7 @@ vox8 voices encode anna.m4a -o anna.voice
 """
 
 import argparse
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -76,6 +77,8 @@ def _add(args: argparse.Namespace) -> None:
         args.name, clip, transcript=transcript, description=args.description, settings=settings, replace=args.replace
     )
     print(f"Saved {entry.name} in {library.folder}")
+    for note in entry.notes:
+        print(f"vox8: {note}", file=sys.stderr)
 
 
 def _list(args: argparse.Namespace) -> None:

@@ -31,5 +31,15 @@ def elapsed_seconds(text: str) -> NDArray[np.float64]:
     return _SECONDS[_STARTS.searchsorted(np.frombuffer(text.encode("utf-32-le"), np.uint32), "right")].cumsum()
 
 
+def densest_stretch(text: str, seconds: float) -> str:
+    """The stretch of at most `seconds` that has the most bytes in UTF-8, and so about the most tokens."""
+    ends = np.concatenate([[0], elapsed_seconds(text)])
+    points = np.frombuffer(text.encode("utf-32-le"), np.uint32)
+    sizes = np.concatenate([[0], np.searchsorted([0, 0x80, 0x800, 0x10000], points, "right").cumsum()])
+    stops = ends.searchsorted(ends + seconds, "right") - 1
+    start = (sizes[stops] - sizes).argmax()
+    return text[start : stops[start]]
+
+
 def expected_seconds(text: str) -> float:
     return float(elapsed_seconds(text)[-1]) if text else 0.0

@@ -1,5 +1,6 @@
 """One request's text, turned into lines and pauses only as fast as they are asked for."""
 
+import math
 from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from vox8.errors import InvalidInput
 from vox8.text import MAX_CHARACTERS
 from vox8.text.cleanup import clean
 from vox8.text.cuts import TINY_SECONDS, Cut, Ending, choose_cut
-from vox8.text.duration import expected_seconds
+from vox8.text.duration import densest_stretch, expected_seconds
 from vox8.text.language import detect_language
 from vox8.text.marks import close_sentence, is_speakable, pattern
 from vox8.text.sentences import WINDOW, Bound, first_bound
@@ -93,6 +94,15 @@ class Script:
             elif not self._inbox:
                 yield from self._lines(everything=self._last_kind != "part")
                 yield None
+
+    def largest_line(self, first: Line) -> str:
+        """Estimates the text of the line with the most tokens. Text that is not written yet is taken to be like `first`."""
+        if first.last:
+            return first.spoken
+        seconds = self._limit + TINY_SECONDS
+        known = [first.spoken * (1 if self._ended else math.ceil(seconds / first.seconds)), self._pending, self._raw]
+        text = "".join(filter(None, [*known, *self._inbox.copy()]))
+        return densest_stretch(text[:WINDOW] if text.isascii() else text, seconds)
 
     def _check_pauses(self, text: str) -> None:
         text, paused, checked = self._unchecked + text, self._paused, 0

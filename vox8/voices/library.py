@@ -14,9 +14,11 @@ from typing import Literal, NamedTuple
 from vox8.audio.clip import read_clip
 from vox8.errors import InvalidInput
 from vox8.files import utf8_text
+from vox8.text.cleanup import clean
 from vox8.voices import file
 from vox8.voices.memo import Memo
-from vox8.voices.voice import DEFAULT, RANDOM, STOCK_VOICES
+from vox8.voices.notes import clip_notes, transcript_mismatch
+from vox8.voices.voice import DEFAULT, RANDOM, STOCK_VOICES, Clip
 
 CLIP_SUFFIXES = frozenset(
     (".wav", ".mp3", ".m4a", ".mp4", ".aac", ".flac", ".ogg", ".oga", ".opus", ".webm", ".aif", ".aiff")
@@ -46,6 +48,7 @@ class VoiceEntry(NamedTuple):
     kind: Literal["saved", "model", "stock"]
     description: str = ""
     transcript: str = ""
+    notes: tuple[str, ...] = ()  # from `add` alone: what of the clip and its transcript will not be used
 
 
 class VoiceLibrary:
@@ -87,7 +90,7 @@ class VoiceLibrary:
     ) -> VoiceEntry:
         """`clip` is an audio file or a `.voice` file. Without one, the description designs the speaker."""
         name = _checked_name(name)
-        saved = _checked_source(clip, transcript, description)
+        saved, facts = _checked_source(clip, transcript, description)
         given = {"transcript": _one_line(transcript), "description": _one_line(description), "settings": settings}
         header = file.checked_header(**saved.header.model_dump() | {key: note for key, note in given.items() if note})
         path = self.folder / (name + file.SUFFIX)
@@ -98,7 +101,9 @@ class VoiceLibrary:
             path = old.get(file.SUFFIX, path)
             saved._replace(header=header).write(path)
             _delete(other for other in old.values() if other != path)
-        return VoiceEntry(path.stem, "saved", header.description, header.transcript)
+        why_unused = transcript_mismatch(facts, clean(header.transcript)) if facts and header.transcript else ""
+        notes = clip_notes(facts, why_unused) if facts else []
+        return VoiceEntry(path.stem, "saved", header.description, header.transcript, tuple(notes))
 
     def remove(self, name: str) -> None:
         if name_key(name) not in self._scan(self.folder):
@@ -205,15 +210,17 @@ def _checked_name(name: str) -> str:
     return name
 
 
-def _checked_source(clip: bytes | None, transcript: str, description: str) -> file.VoiceFile:
+def _checked_source(clip: bytes | None, transcript: str, description: str) -> tuple[file.VoiceFile, Clip | None]:
+    """The file to save, and the measurements of its clip if it has one."""
     if clip is None:
         if transcript.strip() or not description.strip():
             raise InvalidInput("a voice needs a clip, with or without its transcript, or else a description")
-        return file.VoiceFile(file.Header())
+        return file.VoiceFile(file.Header()), None
     saved = file.parse_any(clip)
-    if saved.audio is not None:
-        read_clip(saved.audio, _CHECKING_RATE)
-    return saved
+    if saved.audio is None:
+        return saved, saved.clip_for(saved.header.encoder) if saved.header.seconds else None
+    samples, complete, ends_cleanly = read_clip(saved.audio, _CHECKING_RATE)
+    return saved, Clip({}, len(samples) / _CHECKING_RATE, complete, ends_cleanly)
 
 
 def _one_line(text: str) -> str:

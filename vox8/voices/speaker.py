@@ -1,21 +1,17 @@
 """How a voice is shown to the model, so that a style is never read aloud and a transcript never leaks."""
 
-import logging
 from typing import NamedTuple
 
 from vox8.errors import InvalidInput
 from vox8.runner import CloneMode, EncodedClip, RunnerInfo, Take
 from vox8.settings import SpeechOptions
 from vox8.text.cleanup import clean
-from vox8.text.duration import expected_seconds
 from vox8.text.language import detect_language
 from vox8.text.marks import close_sentence, is_speakable
 from vox8.text.tags import without_opening_parenthesis
+from vox8.voices.notes import clip_notes, transcript_mismatch
 from vox8.voices.voice import Clip
 
-log = logging.getLogger(__name__)
-
-_PACE_TOLERANCE = 3  # a transcript that takes this many times longer or shorter than its clip is not that clip's
 _CLOSE_LANGUAGES = {"ms": "id"}  # which a sentence or two cannot tell apart
 
 
@@ -31,19 +27,26 @@ class Speaker(NamedTuple):
 
 def cloned_speaker(
     clip: Clip, transcript: str, style: str, text: str, language: str, asked: str, info: RunnerInfo
-) -> Speaker:
-    """`text` is how the request starts, and `language` is its code if that is known. `asked` is `clone_mode`."""
-    transcript = clean(transcript) if transcript else ""
-    obstacle = _why_not_continue(clip, transcript, style)
-    mode = choose_mode(asked, obstacle, info, prefer_reference=False)
-    if asked == "auto" and mode != "reference" and "reference" in info.clone_modes:
-        pace = clip.seconds / expected_seconds(transcript)
-        if not 1 / _PACE_TOLERANCE < pace < _PACE_TOLERANCE:
-            log.warning("a transcript does not fit the length of its clip, and is not used")
-            mode = "reference"
-        elif not clip.ends_cleanly or _differ(detect_language(transcript), language or detect_language(text)):
-            mode = "reference"
-    return speaker_in(mode, clip, transcript, style)
+) -> tuple[Speaker, list[str]]:
+    """The speaker, and notes on what of the voice is not used.
+
+    `text` is how the request starts, and `language` is its code if that is known. `asked` is `clone_mode`.
+    """
+    given, transcript = bool(transcript), clean(transcript) if transcript else ""
+    mode = choose_mode(asked, _why_not_continue(clip, transcript, style), info, prefer_reference=False)
+    why_unused = ""
+    if given and "reference" in info.clone_modes and asked in ("auto", "reference"):
+        if info.clone_modes == ("reference",):
+            why_unused = "this model clones from the clip alone"
+        elif asked == "reference":
+            why_unused = "clone_mode is reference"
+        elif style:
+            why_unused = "the model would then read the instructions or the description aloud"
+        else:
+            why_unused = transcript_mismatch(clip, transcript)
+            if not why_unused and _differ(detect_language(transcript), language or detect_language(text)):
+                why_unused = "the text starts in another language"
+    return speaker_in("reference" if why_unused else mode, clip, transcript, style), clip_notes(clip, why_unused)
 
 
 def choose_mode(asked: str, obstacle: str, info: RunnerInfo, prefer_reference: bool) -> CloneMode:

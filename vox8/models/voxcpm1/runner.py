@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from vox8.errors import InvalidInput
+from vox8.models.length_cap import runaway_patches
 from vox8.nn.device import working_on
 from vox8.runner import EncodedClip, Output, RunnerInfo, Samples, Take
 
@@ -60,7 +61,8 @@ class VoxCPM1Runner:
         spoken, room = len(model.text_tokenizer(take.text)), model.config.max_length - len(tokens) - len(clip)
         if room <= spoken:
             raise InvalidInput("the voice and the text fill the context: use a shorter clip or raise that option")
-        limit = min(int(spoken * options.retry_badcase_ratio_threshold + 10), room, options.max_steps or room)
+        cap = runaway_patches(take, spoken, model.patch_size * model.chunk_size / model.sample_rate)
+        limit = min(cap, room, options.max_steps or room)
         return Prompt(take, tokens, clip.reshape(-1, model.patch_size, model.feat_dim), limit)
 
     def start(self, slot: int, prompt: Prompt) -> None:

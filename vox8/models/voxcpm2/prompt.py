@@ -1,5 +1,6 @@
 """From a take to the positions that the model reads before it speaks."""
 
+import json
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,16 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from vox8.errors import InvalidInput, LoadError
+from vox8.errors import InvalidInput, LoadError, TranscriptTooLong
+from vox8.models.length_cap import runaway_patches
 from vox8.models.voxcpm2.config import Config
 from vox8.runner import Take
 from vox8.settings import SpeechOptions
+from vox8.text.duration import expected_seconds
 
 SPEECH_START, REFERENCE_START, REFERENCE_END = 101, 103, 104
 AUDIO = -1  # in place of a token id
 WARM_UP_PATCHES = 3  # of a continued clip, run through the vocoder so that speech does not start from silence
 
 _ENOUGH_PATCHES = 256  # 41 s: longer than any segment, however many tokens its script takes
+_SLOW_PACE = 1.5  # real over expected seconds
 _CHINESE_WORD = re.compile("[\u4e00-\u9fff]{2,}")
 
 
@@ -33,14 +37,9 @@ class Prompt:
 
 class PromptBuilder:
     def __init__(self, folder: Path, config: Config, context: int) -> None:
-        path = folder / "tokenizer.json"
-        try:
-            self._tokenizer = Tokenizer.from_file(str(path))
-        except Exception as error:  # tokenizers raises nothing narrower
-            raise LoadError(f"cannot read {path}: {error}") from None
-        if (size := self._tokenizer.get_vocab_size()) > config.lm_config.vocab_size:
-            raise LoadError(f"{path} has {size} tokens, but the model embeds {config.lm_config.vocab_size}")
+        self._tokenizer = _read_tokenizer(folder / "tokenizer.json", config.lm_config.vocab_size)
         self._config, self._context = config, context
+        self._patch_seconds = config.samples_in_a_patch / config.audio_vae_config.sample_rate
 
     def token_ids(self, text: str) -> list[int]:
         """The model was trained with Chinese words split into their characters."""
@@ -69,11 +68,18 @@ class PromptBuilder:
             clips.append(self._clip(take, "continuation"))
             tokens += [AUDIO] * len(clips[-1])
 
-        cap = int(len(self.token_ids(take.text)) * options.retry_badcase_ratio_threshold + 10)
-        room = self._context - len(tokens)
-        if room < min(cap, _ENOUGH_PATCHES, self._context // 2):
-            if continued and options.clone_mode == "auto":  # A transcript in a script of one token a byte can be long.
-                return self.build(replace(take, mode="reference"))
+        spoken, room = len(self.token_ids(take.text)), self._context - len(tokens)
+        cap = runaway_patches(take, spoken, self._patch_seconds)
+        needed = min(cap, _ENOUGH_PATCHES, self._context // 2)
+        if take.largest_text:
+            largest = replace(take, text=take.largest_text)
+            most = len(self.token_ids(largest.text))
+            wanted = min(runaway_patches(largest, most, self._patch_seconds), _ENOUGH_PATCHES, self._context // 2)
+            if room < needed or room + spoken - most < wanted:
+                raise TranscriptTooLong("the transcript leaves too little of the context for the speech")
+        elif continued and options.clone_mode == "auto":  # The mode is settled, on an estimate of this segment's size.
+            needed = min(needed, int(_SLOW_PACE * expected_seconds(take.text) / self._patch_seconds) + 1)
+        if room < needed:
             raise InvalidInput(
                 f"the voice and the text take {len(tokens)} of {self._context} positions, which leaves too few for "
                 "the speech: use a shorter clip or raise the context option"
@@ -90,3 +96,20 @@ class PromptBuilder:
         if patches.shape[1:] != (self._config.patch_values,) or len(patches) < WARM_UP_PATCHES:
             raise InvalidInput("the voice was not encoded by a VoxCPM2 model")
         return patches
+
+
+def _read_tokenizer(path: Path, embedded: int) -> Tokenizer:
+    """transformers saves added tokens that the model does not embed. Without them, their spelling is plain text."""
+    try:
+        tokenizer = Tokenizer.from_file(str(path))
+        if any(token_id >= embedded for token_id in tokenizer.get_added_tokens_decoder()):
+            layout = json.loads(tokenizer.to_str())
+            layout["added_tokens"] = [token for token in layout["added_tokens"] if token["id"] < embedded]
+            tokenizer = Tokenizer.from_str(json.dumps(layout))
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise LoadError(f"cannot read {path}: {error}") from None
+    if (size := max(tokenizer.get_vocab().values(), default=0) + 1) > embedded:
+        raise LoadError(f"{path} has {size} tokens, but the model embeds {embedded}")
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer

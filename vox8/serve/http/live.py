@@ -136,7 +136,8 @@ class Conversation:
                 await self._send({"bytes": piece})
         except Cancelled as error:
             raise turn.failure or error from None
-        await self._tell("done", turn=turn.number, segments=[segment._asdict() for segment in speech.segments])
+        segments = [segment._asdict() for segment in speech.segments]
+        await self._tell("done", turn=turn.number, segments=segments, notes=speech.notes)
 
     async def _tell(self, kind: str, **content: object) -> None:
         await self._send({"text": json.dumps({"type": kind, **content})})

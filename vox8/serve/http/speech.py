@@ -22,7 +22,7 @@ from vox8.speech import Speech
 
 log = logging.getLogger(__name__)
 
-SPEECH_HEADERS = ("X-Encoding", "X-Sample-Rate", "X-Seed", "X-Voice-Mode")
+SPEECH_HEADERS = ("X-Encoding", "X-Sample-Rate", "X-Seed", "X-Voice-Mode", "X-Voice-Notes")
 _SEND_BYTES = 1 << 20
 _TOKEN_SECONDS = 0.16
 
@@ -66,8 +66,8 @@ class _Answer:
 
     async def deliver(self, speech: Speech, timing: Timing) -> None:
         audio_format = self._order.audio_format
-        facts = audio_format.encoding, speech.sample_rate, speech.seed, speech.mode
-        headers = dict(zip(SPEECH_HEADERS, map(str, facts), strict=True))
+        facts = audio_format.encoding, speech.sample_rate, speech.seed, speech.mode, " ".join(speech.notes)
+        headers = {name: str(fact) for name, fact in zip(SPEECH_HEADERS, facts, strict=True) if fact != ""}
         headers["Content-Type"] = "text/event-stream" if self._order.events else audio_format.media_type
         headers["X-Accel-Buffering"] = "no"  # or nginx holds a stream back
         if self._order.events:
@@ -105,7 +105,7 @@ class _Answer:
         read, made = len(self._order.request.text), math.ceil(round(timing.audio_seconds / _TOKEN_SECONDS, 3))
         usage = {"input_tokens": read, "output_tokens": made, "total_tokens": read + made}
         segments = [segment._asdict() for segment in speech.segments]
-        yield _event({"type": "speech.audio.done", "usage": usage, "segments": segments})
+        yield _event({"type": "speech.audio.done", "usage": usage, "segments": segments, "notes": speech.notes})
 
 
 async def _in_pieces(file: bytes) -> AsyncIterator[bytes]:

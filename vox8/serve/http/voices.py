@@ -34,7 +34,7 @@ def voice_routes(library: VoiceLibrary) -> APIRouter:
         entry = await run_in_threadpool(
             library.add, name, clip, transcript=transcript, description=description, settings=fields, replace=replace
         )
-        return _shown(entry)
+        return _shown(entry) | {"notes": entry.notes}
 
     @router.delete("/{name}")
     def delete_voice(name: str) -> dict[str, Any]:
@@ -48,4 +48,5 @@ def voice_routes(library: VoiceLibrary) -> APIRouter:
 
 
 def _shown(entry: VoiceEntry) -> dict[str, Any]:
-    return {"id": entry.name, "object": "audio.voice", **entry._asdict()}
+    fields = {name: value for name, value in entry._asdict().items() if name != "notes"}
+    return {"id": entry.name, "object": "audio.voice", **fields}
