@@ -34,7 +34,7 @@ def write(name: str, about: str, pins: set[str], index: str = "") -> None:
 
 def main() -> None:
     cuda12, cuda13 = resolve("cublas12"), resolve("cublas13")
-    shared = {pin for pin in cuda12 & cuda13 if not pin.startswith((*CUDA_ONLY, "transformers"))}
+    shared = {pin for pin in cuda12 & cuda13 if not pin.startswith((*CUDA_ONLY, "transformers")) or "-ml-py" in pin}
     cpu = {pin for pin in cuda13 if not pin.startswith(CUDA_ONLY)}
     write("requirements.txt", "Every flavor installs these.", shared)
     write("requirements-cublas12.txt", "CUDA 12.8.", cuda12 - shared, "cu128")

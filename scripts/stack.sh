@@ -20,10 +20,16 @@ driver_flavor() {
         echo cpu
         return
     fi
+    # CUDA 12.8's torch has no code for cards before Volta, and CUDA 13's none for cards before Turing.
+    oldest=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader | tr -dc '0-9\n' | sort -n |
+        awk '$1 >= 70 { print; exit } END { if (!NR) print 70 }') || true
+    if [[ -z $oldest ]]; then
+        say "PyTorch has no code for Maxwell and Pascal cards (GTX 9 and 10 series), so this installs for the CPU"
+        echo cpu
+        return
+    fi
     ((cuda >= 12)) || fail "the NVIDIA driver supports CUDA $cuda, and 12 is needed; update it, or choose the cpu flavor"
-    oldest=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader | tr -dc '0-9\n' | sort -n | head -n 1)
-    # CUDA 13 has no code for cards before Turing.
-    if ((cuda >= 13 && ${oldest:-0} >= 75)); then echo cublas13; else echo cublas12; fi
+    if ((cuda >= 13 && oldest >= 75)); then echo cublas13; else echo cublas12; fi
 }
 
 # install_pins PYTHON [pip arguments]. The files list every package, so nothing is resolved.

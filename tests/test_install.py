@@ -1,5 +1,6 @@
 """The installer's choices, the pins, the wheel and the package."""
 
+import ast
 import os
 import re
 import shutil
@@ -8,9 +9,11 @@ import sys
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
+from packaging.utils import canonicalize_name
 
 from tests.backend.process import ROOT, Backend
 
@@ -41,7 +44,7 @@ class Checkout:
         self.driver(None)
 
     def driver(self, cuda, capability="8.6"):
-        answer = f'[[ $1 ]] && echo {capability} || echo "| Driver Version: 570.1   CUDA Version: {cuda}  |"'
+        answer = f'[[ $1 ]] && printf "%s\\n" {capability} || echo "| Driver Version: 570.1   CUDA Version: {cuda}  |"'
         script(self.folder / "bin/nvidia-smi", answer if cuda else "exit 9")
 
     def install(self, *words, **environment):
@@ -65,6 +68,9 @@ def checkout(tmp_path):
         (("12.4",), {}, "cublas12"),
         (("13.0",), {}, "cublas13"),
         (("13.0", "7.0"), {}, "cublas12"),
+        (("13.0", "6.1"), {}, "cpu"),
+        (("11.4", "5.2"), {}, "cpu"),
+        (("13.0", "8.6 6.1"), {}, "cublas13"),
         ((None,), {}, "cpu"),
         (("13.0",), {"BUILD_TYPE": "cublas", "CUDA_MAJOR_VERSION": "12"}, "cublas12"),
     ],
@@ -120,6 +126,20 @@ def test_every_requirement_is_one_exact_version():
         for line in path.read_text().splitlines():
             assert re.fullmatch(r"#.*|--extra-index-url \S+|[\w.-]+==[\w.]+", line), f"{path.name}: {line}"
             assert not line.startswith(("gradio", "funasr", "modelscope"))
+
+
+def test_every_import_is_supplied_by_a_pin():
+    """Late imports too, in branches that no test reaches. torch imports pynvml only on a machine of several GPUs."""
+    imported = {"pynvml"}
+    for node in (node for path in (ROOT / "vox8").rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            names = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
+            imported |= {name.partition(".")[0] for name in names}
+    files = ("requirements.txt", "requirements-no-deps.txt", "requirements-cpu.txt")
+    pinned = set(re.findall(r"(?m)^([\w.-]+)==", "".join((ROOT / name).read_text() for name in files)))
+    suppliers = packages_distributions()
+    for module in imported - sys.stdlib_module_names - {"vox8"}:
+        assert pinned & set(map(canonicalize_name, suppliers.get(module, ()))), module
 
 
 def test_the_wheel_holds_every_file_and_speaks_outside_the_checkout(tmp_path):

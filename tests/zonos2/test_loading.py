@@ -125,9 +125,7 @@ def test_only_the_needed_files_are_downloaded(gguf_folder, monkeypatch):
         return gguf_folder / name
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", one_file)
-    monkeypatch.setattr(
-        "huggingface_hub.snapshot_download", lambda _, allow_patterns: asked.append(allow_patterns) or "."
-    )
+    monkeypatch.setattr("vox8.models.folder.download_snapshot", lambda _, files: asked.append(files))
     find_model("Zyphra/ZONOS2-GGUF")
     Engine(VECTORS, device="cpu").close()  # It has no codec and no speaker encoder, like the native checkpoint.
     assert asked == [

@@ -2,7 +2,9 @@
 
 import ctypes
 import gc
+import logging
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from vox8.errors import LoadError
@@ -11,10 +13,21 @@ from vox8.models.zonos2.files import find_backbone
 from vox8.runner import Runner
 from vox8.settings import LoadOptions, SpeechOptions
 
+log = logging.getLogger(__name__)
+
 
 def load_runner(model: str | Path, options: LoadOptions, defaults: SpeechOptions) -> Runner:
     """`defaults` tells a family which requests to make fastest."""
-    folder = find_model(model)
+    runner = _load_family(find_model(model), options, defaults)
+    from vox8.nn.device import why_not_a_gpu
+
+    if runner.info.device == "cpu" and options.device == "auto" and (reason := why_not_a_gpu()):
+        log.warning("using the CPU, because %s", reason)
+        runner.info = replace(runner.info, fallback_reason=reason)
+    return runner
+
+
+def _load_family(folder: Path, options: LoadOptions, defaults: SpeechOptions) -> Runner:
     if backbone := find_backbone(folder):
         from vox8.models.zonos2.load import load as load_zonos2
 
@@ -44,5 +57,5 @@ def release_memory() -> None:
     gc.freeze()
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         torch.cuda.empty_cache()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps freed heap otherwise
-        trim(0)
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)  # glibc keeps freed heap otherwise

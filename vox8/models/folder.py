@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from vox8.errors import LoadError
+from vox8.hub import download_snapshot
 
 DEMO_FOLDER = Path(__file__).parent.parent / "demo"
 ZONOS2_GGUF = "Zyphra/ZONOS2-GGUF"
@@ -30,13 +31,7 @@ def find_folder(model: str | Path) -> Path:
         raise LoadError(f"{path} is a file; name the folder that holds the model's config.json, or a .gguf file")
     if isinstance(model, Path) or model.count("/") != 1 or model.startswith(("/", ".", "~")):
         raise LoadError(f'there is no folder {model}; a model is a folder, a hub id such as owner/name, or "demo"')
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(model, allow_patterns=_NEEDED_FILES.get(model.lower())))
-    except (OSError, ValueError) as error:
-        reason = " ".join(str(error).split())
-        raise LoadError(f"{model} is not a folder here and could not be downloaded: {reason}") from None
+    return download_snapshot(model, _NEEDED_FILES.get(model.lower()))
 
 
 def read_config(folder: Path) -> dict[str, Any]:

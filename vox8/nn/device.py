@@ -1,6 +1,8 @@
 """Choosing a device, moving arrays to and from it without waiting, and telling its failures apart."""
 
 import contextlib
+import logging
+import re
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -10,8 +12,11 @@ from torch import Tensor
 
 from vox8.errors import DeviceLost, LoadError, SynthesisError
 
+log = logging.getLogger(__name__)
+
 
 def choose_device(name: str) -> torch.device:
+    """`name` is the `device` option. `auto` never picks a GPU that this torch has no code for."""
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     if not torch.cuda.is_available():
@@ -19,17 +24,36 @@ def choose_device(name: str) -> torch.device:
     count, index = torch.cuda.device_count(), torch.device(name).index if ":" in name else None
     if index is not None and index >= count:
         raise LoadError(f"device {name} was asked for, but this machine has {count} GPU(s)")
-    return torch.device("cuda", index if index is not None else _roomiest_gpu(count))
+    if usable := [gpu for gpu in range(count) if index in (None, gpu) and not _too_old(gpu)]:
+        return torch.device("cuda", max(usable, key=_merit) if len(usable) > 1 else usable[0])
+    if name != "auto":
+        raise LoadError(f"device {name} was asked for, but {_too_old(index or 0)}")
+    return torch.device("cpu")
 
 
-def _roomiest_gpu(count: int) -> int:
-    """Among the cards that have BF16, if any do. NVML answers without opening a context on each card."""
+def why_not_a_gpu() -> str:
+    """Why `auto` chose the CPU, or "" if the machine has no GPU."""
+    return _too_old(0) if torch.cuda.is_available() else ""
 
-    def merit(index: int) -> tuple[bool, int]:
-        card = torch.cuda.get_device_properties(index)
-        return card.major >= 8, card.total_memory - torch.cuda.device_memory_used(index)
 
-    return max(range(count), key=merit) if count > 1 else 0
+def _too_old(index: int) -> str:
+    """The reason, if this torch was built only for later GPUs. CUDA 12.8 builds start at Volta."""
+    gpu = torch.cuda.get_device_properties(index)
+    built_for = [int(number) for number in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+    if 10 * gpu.major + gpu.minor >= min(built_for, default=0):
+        return ""
+    return f"torch {torch.__version__} has no code for the {gpu.name} (compute capability {gpu.major}.{gpu.minor})"
+
+
+def _merit(index: int) -> tuple[bool, int]:
+    """BF16 first, then free memory. NVML answers without opening a CUDA context on each GPU."""
+    gpu = torch.cuda.get_device_properties(index)
+    try:
+        used = torch.cuda.device_memory_used(index)
+    except Exception as error:  # Containers, WSL and MIG may withhold NVML, each with an error of its own.
+        log.warning("cannot read the free memory of GPU %d, so its whole memory counts: %s", index, error)
+        used = 0
+    return gpu.major >= 8, gpu.total_memory - used
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -8,6 +8,7 @@ from torchaudio.functional import edit_distance
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 from vox8.errors import LoadError
+from vox8.hub import configure_hub
 from vox8.runner import Samples
 
 DEFAULT_LISTENER = "openai/whisper-base"
@@ -18,6 +19,7 @@ _TOKENS_A_SECOND = 8  # well above speech; it bounds the time that Whisper spend
 
 class Listener:
     def __init__(self, model: str = DEFAULT_LISTENER) -> None:
+        configure_hub()
         try:
             self._processor: Any = WhisperProcessor.from_pretrained(model)
             self._model = WhisperForConditionalGeneration.from_pretrained(model)

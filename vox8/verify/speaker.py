@@ -7,12 +7,14 @@ from numpy.typing import NDArray
 from transformers import AutoFeatureExtractor, AutoModelForAudioXVector
 
 from vox8.errors import LoadError
+from vox8.hub import configure_hub
 from vox8.quant.checkpoint import some_of
 from vox8.runner import Samples
 
 
 class SpeakerModel:
     def __init__(self, model: str) -> None:
+        configure_hub()
         try:
             self._features = AutoFeatureExtractor.from_pretrained(model, trust_remote_code=False)
             self._model, loading = AutoModelForAudioXVector.from_pretrained(

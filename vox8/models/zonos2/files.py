@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from vox8.errors import LoadError
+from vox8.hub import configure_hub
 from vox8.models.folder import ZONOS2_GGUF
 
 CODEC = ("dac.gguf", "dac_44khz/model.safetensors")
@@ -36,6 +37,7 @@ def find_companion(folder: Path, names: tuple[str, ...]) -> Path:
             return folder / name
     from huggingface_hub import hf_hub_download
 
+    configure_hub()
     try:
         return Path(hf_hub_download(ZONOS2_GGUF, names[0]))
     except (OSError, ValueError) as error:
