@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from benchmarks import accuracy, cpu, lifecycle, matrix, served, words, zonos2
+from benchmarks.as_card import CARDS
 from benchmarks.full_size import write_random_model
 from benchmarks.work import STREAMS, Figures
 
@@ -80,15 +81,17 @@ async def artifacts(model: Path) -> Results:
 async def distances(model: Path) -> Results:
     outliers = _apart(write_random_model, model.with_name("outliers"), None, True)
     yield "accuracy", _apart(accuracy.distances_from_float32, outliers)
+    for card in ("", *CARDS):
+        yield f"check at load, {card or 'this GPU'}", _apart(accuracy.check_margins, outliers, card)
 
 
 async def word_errors(model: Path) -> Results:
     with tempfile.TemporaryDirectory() as folder:
         for path in words.PATHS:
-            _apart(words.record, path, Path(folder))
+            await words.record(path, Path(folder))
         for scheme in ("channel", "static"):
             _quantize("demo", artifact := Path(folder, scheme), "--scheme", scheme)
-            _apart(words.record, "FP8", Path(folder), artifact, f"{scheme} folder")
+            await words.record("FP8", Path(folder), artifact, f"{scheme} folder")
         yield "demo model", words.word_error_rates(Path(folder))
 
 

@@ -1,10 +1,14 @@
 """How far each precision is from float32 at full size, teacher-forced, on weights with planted outliers."""
 
 import gc
+import logging
+import re
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.as_card import impersonate
 from benchmarks.upstream import follow, load_upstream
 from benchmarks.work import TEXT, Figures
 from vox8.models import load_runner
@@ -38,3 +42,19 @@ def distances_from_float32(model: Path) -> Figures:
         * 100
         for name, patches in made.items()
     }
+
+
+def check_margins(model: Path, card: str = "", **options: object) -> Figures:
+    """The worst error of each stage of the check at load, as a percentage of that stage's tolerance."""
+    if card:
+        impersonate(card)
+    log, heard = logging.getLogger("vox8"), BufferingHandler(10**6)
+    log.setLevel(logging.DEBUG)
+    log.addHandler(heard)
+    if reason := load_runner(model, LoadOptions().updated(options), SpeechOptions()).info.fallback_reason:
+        raise RuntimeError(reason)
+    figures: Figures = {}
+    for stage, error, tolerance in (record.args for record in heard.buffer if "and may by" in record.msg):
+        name = re.sub(r" (at|of|after) \d+ \w+", "", stage) + ", % of its tolerance"
+        figures[name] = max(figures.get(name, 0), 100 * error / tolerance)
+    return figures

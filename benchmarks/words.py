@@ -1,44 +1,53 @@
 """The demo model's word error rate on each path. Speaking and listening are apart, as they may be on two machines."""
 
-import contextlib
+import asyncio
 from collections.abc import Mapping
 from pathlib import Path
-from unittest import mock
+from typing import NamedTuple
 
 import numpy as np
 import soxr
 
+from benchmarks.as_card import CARDS
+from benchmarks.client import backend
 from benchmarks.work import Figures, sentences
-from vox8.engine import Engine
-from vox8.request import Request
+from vox8.serve.grpc import wire
 
 _TEXTS = sentences(32, 8)
 _RATE = 16000
 
-# The engine's options, and how many requests are open at once.
-PATHS: Mapping[str, tuple[dict[str, object], int]] = {
-    "float32": ({"device": "cpu"}, 8),
-    "FP8": ({}, 1),
-    "FP8, 32 streams": ({"slots": 32}, 32),
-    "FP8, RTX 30 kernels": ({}, 4),
-    "BF16": ({"quantization": "none"}, 4),
-    "optimize off": ({"optimize": False}, 8),
+
+class Setup(NamedTuple):
+    options: tuple[str, ...] = ()
+    at_once: int = 4  # open requests
+    card: str = ""  # to impersonate
+
+
+PATHS: Mapping[str, Setup] = {
+    "float32": Setup(("device:cpu", "quantization:none"), 8),
+    "FP8": Setup(at_once=1),
+    "FP8, 32 streams": Setup(("slots:32",), 32),
+    **{f"FP8, as an {card}": Setup(card=card) for card in CARDS},
+    "FP8 LMs": Setup(("quantization:fp8-lm",)),
+    "BF16": Setup(("quantization:none",)),
+    "optimize off": Setup(("optimize:false",), 8),
 }
 
 
-def record(path: str, folder: Path, model: str | Path = "demo", name: str | None = None) -> None:
-    options, at_once = PATHS[path]
-    with _as_an_rtx_30() if "RTX 30" in path else contextlib.nullcontext(), Engine(model, **options) as engine:
-        if engine.info.fallback_reason:
-            raise RuntimeError(engine.info.fallback_reason)
-        requests = [
-            Request(text, {"voice": "random", "instructions": ("a man", "a woman")[seed % 2], "seed": seed}, whole=True)
-            for seed, text in enumerate(_TEXTS)
-        ]
-        takes = []
-        for start in range(0, len(requests), at_once):
-            for speech in [engine.submit(request) for request in requests[start : start + at_once]]:
-                takes.append(soxr.resample(np.concatenate(list(speech)), speech.sample_rate, _RATE).astype(np.float16))
+async def record(path: str, folder: Path, model: str | Path = "demo", name: str | None = None) -> None:
+    """Through the gRPC backend, which must not have fallen back."""
+    options, at_once, card = PATHS[path]
+    room = asyncio.Semaphore(at_once)
+    async with backend(model, *options, program="benchmarks.as_card" if card else "vox8", VOX8_AS_CARD=card) as server:
+
+        async def speak(seed: int, text: str) -> np.ndarray:
+            params = {"voice": "random", "instructions": ("a man", "a woman")[seed % 2], "seed": str(seed)}
+            async with room:
+                replies = [reply async for reply in server.stub.TTSStream(wire.TTSRequest(text=text, params=params))]
+            samples = np.frombuffer(b"".join(reply.audio for reply in replies), "<i2") / np.float32(2**15)
+            return soxr.resample(samples, 48000, _RATE).astype(np.float16)
+
+        takes = await asyncio.gather(*(speak(*numbered) for numbered in enumerate(_TEXTS)))
     np.savez_compressed(folder / f"{name or path}.npz", *takes)
 
 
@@ -51,9 +60,3 @@ def word_error_rates(folder: Path) -> Figures:
         errors, words = np.sum([listener.word_errors(*pair) for pair in zip(_TEXTS, heard, strict=True)], 0)
         figures[f"{file.stem}, % word errors"] = 100 * errors / words
     return figures
-
-
-def _as_an_rtx_30() -> contextlib.AbstractContextManager[object]:
-    from vox8.ops.triton.launch import Card
-
-    return mock.patch.object(Card, "of", return_value=Card.named(86, 28))

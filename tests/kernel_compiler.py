@@ -1,10 +1,12 @@
 """Compiles, with no GPU, every kernel that a model launches on a card. Usage: MODEL_FOLDER CAPABILITY SLOTS
 
-Prints the most shared memory that one of them needs. It replaces Triton's driver, so it gets a process of its own.
+Prints their count, the most shared memory that one needs, and how many round their input for nothing.
+It replaces Triton's driver, so it gets a process of its own.
 """
 
 import multiprocessing
 import os
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +14,7 @@ from types import SimpleNamespace
 
 import torch
 import triton
+import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
 from vox8.models.voxcpm2.config import Config
@@ -41,8 +44,10 @@ def kernels_of(folder, card, slots, fp8):
     return list_kernels(Steps(model, slots, 64, 10), ops)
 
 
-def shared_memory(index):
-    return variants[index].compile().metadata.shared
+def compiled(index):
+    """Its shared memory, and whether it asks for an FP8 dot that the compiler has widened."""
+    kernel, rounds = variants[index].compile(), dict(variants[index].constants).get("DTYPE") == tl.float8e4nv
+    return kernel.metadata.shared, rounds and not re.search(r"mma\S*e4m3|kind::f8f6f4", kernel.asm["ptx"])
 
 
 if __name__ == "__main__":
@@ -51,4 +56,5 @@ if __name__ == "__main__":
     card = Card.named(capability, 132 if capability == 90 else 48)
     variants = list({variant for fp8 in (True, False) for variant in kernels_of(folder, card, slots, fp8)})
     with multiprocessing.get_context("fork").Pool(min(8, len(os.sched_getaffinity(0)))) as pool:
-        print(len(variants), max(pool.imap_unordered(shared_memory, range(len(variants)))))
+        shared, widened = zip(*pool.imap_unordered(compiled, range(len(variants))), strict=True)
+    print(len(variants), max(shared), sum(widened))

@@ -42,6 +42,8 @@ def full_width_model(tmp_path_factory):
 
 @pytest.mark.parametrize("capability", SHARED_MEMORY)
 def test_each_kernel_compiles_and_fits(full_width_model, capability):
-    kernels, shared = map(int, run_python("tests.kernel_compiler", full_width_model, str(capability), "32").split())
+    printed = run_python("tests.kernel_compiler", full_width_model, str(capability), "32")
+    kernels, shared, widened = map(int, printed.split())
+    assert not widened
     assert kernels > 50
     assert shared <= SHARED_MEMORY[capability]

@@ -181,3 +181,13 @@ def test_it_shows_progress_and_a_kill_leaves_nothing(tmp_path):
         process.communicate()
     assert process.returncode == 128 + signal.SIGTERM
     assert not list(tmp_path.iterdir())
+
+
+def test_fp8_lm_rounds_all_but_the_dit_and_refuses_a_dit_that_is_rounded_already(tiny, artifacts):
+    linears = list(runner_of(tiny, quantization="fp8-lm").steps.model.weights.quantizable())
+    assert {linear.weight.dtype for linear in linears} == {torch.float32, torch.float8_e4m3fn}
+    for linear in linears:
+        assert (linear.scale is None) == linear.modules[0].startswith("feat_decoder.")
+        assert not linear.fp8_input
+    with pytest.raises(LoadError, match="fp8-lm cannot undo"):
+        runner_of(artifacts["channel"], quantization="fp8-lm")

@@ -86,8 +86,47 @@ class WrongSampler(MixtureOps):
         super().sample(raw, sampler._replace(penalised_ids=0), rows)
 
 
+class FirstSlotsCodes(MixtureOps):
+    def embed_latest(self, tables, sampler, slots, extra):
+        return super().embed_latest(tables, sampler, slots * 0, extra)
+
+
+class FirstSlotsCache(MixtureOps):
+    def gated_attention(self, qkvg, heads, norm, cache, rows):
+        starts = rows.starts * (not rows.one_per_sequence)
+        return super().gated_attention(qkvg, heads, norm, cache, rows._replace(starts=starts))
+
+
+def with_logits(change):
+    class Changed(MixtureOps):
+        def sample(self, raw, sampler, rows):
+            super().sample(change(raw.view(-1, 9, 1026)), sampler, rows)
+
+    return Changed
+
+
+def test_the_check_finds_noise_in_the_audio(runner):
+    codec = runner.steps.codec
+
+    def noisy(latents):
+        return (audio := codec.decoder(latents)) + 0.1 * audio.std() * torch.randn_like(audio)
+
+    with pytest.raises(Disagreement, match="decoding 24 frames"):
+        selfcheck.check(Steps(runner.steps.model, codec._replace(decoder=noisy), 1, 40, padded=True), codec)
+
+
 @pytest.mark.parametrize(
-    ("ops", "complaint"), [(WrongExperts, "a step of 2 streams"), (WrongRouter, "router"), (WrongSampler, "sampler")]
+    ("ops", "complaint"),
+    [
+        (WrongExperts, "a step of 2 streams"),
+        (WrongRouter, "router"),
+        (WrongSampler, "sampler"),
+        (FirstSlotsCodes, "a step of 2 streams"),
+        (FirstSlotsCache, "a step of 2 streams"),
+        (with_logits(lambda raw: raw * 1.1), "the scale of a step"),
+        (with_logits(lambda raw: raw.index_fill(2, torch.tensor(1024), 0)), "the stop logits"),
+        (with_logits(lambda raw: raw.index_fill(2, torch.tensor(1024), torch.nan)), "sampler|a step"),
+    ],
 )
 def test_the_check_of_a_tuned_path_finds_a_wrong_op(runner, ops, complaint):
     model, codec = runner.steps.model, runner.steps.codec

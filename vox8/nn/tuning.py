@@ -49,11 +49,26 @@ def first_working_path(device: torch.device, build: Callable[["Card"], Built]) -
     return None, PLAIN, reason
 
 
-def require_close(stage: str, got: Tensor, wanted: Tensor, tolerance: float) -> float:
-    """The largest error of a row, as a share of that row's norm."""
+def require_close(stage: str, got: Tensor, wanted: Tensor, tolerance: float, floor: float = 1e-3) -> float:
+    """The largest error of a row, as a share of that row's norm, or of `floor` if that is larger.
+
+    A value counts for at most 20 times its row's median, or an outlier channel would hide every other.
+    """
     got, wanted = got.float(), wanted.float()
-    error = float(((got - wanted).norm(dim=-1) / wanted.norm(dim=-1).clamp_min(1e-3)).max())
-    log.debug("%s differs from the plain path by %.4f", stage, error)
+    cap = 20 * wanted.abs().median(-1, keepdim=True).values + floor
+    weights = (cap / wanted.abs()).clamp_max(1)
+    error = float((((got - wanted) * weights).norm(dim=-1) / (wanted * weights).norm(dim=-1).clamp_min(floor)).max())
+    return require_small(stage, error, tolerance)
+
+
+def require_same_scale(stage: str, got: Tensor, wanted: Tensor, tolerance: float) -> float:
+    """Rounding errors point every way, so they barely move this ratio, while a wrong factor shows in full."""
+    got, wanted = got.float().flatten(), wanted.float().flatten()
+    return require_small(f"the scale of {stage}", abs(float(got @ wanted / (wanted @ wanted)) - 1), tolerance)
+
+
+def require_small(stage: str, error: float, tolerance: float) -> float:
+    log.debug("%s differs from the plain path by %.2g, and may by %g", stage, error, tolerance)
     if not error <= tolerance:  # NaN fails too.
-        raise Disagreement(f"{stage} differs from the plain path by {error:.2f} of its size")
+        raise Disagreement(f"{stage} differs from the plain path by {error:.2g} of its size")
     return error

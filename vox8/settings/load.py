@@ -34,9 +34,10 @@ class LoadOptions(Options):
         description="`cpu`, `cuda` or `cuda:N`. `auto` takes the GPU with the most free memory, else the CPU.",
     )
     optimize: bool = Field(default=True, description="Use Triton kernels and CUDA graphs. Off is plain eager PyTorch.")
-    quantization: Literal["auto", "fp8", "none"] = Field(
+    quantization: Literal["auto", "fp8", "fp8-lm", "none"] = Field(
         default="auto",
-        description="`fp8` or `none` (BF16 on a GPU, float32 on a CPU). `auto` is FP8 on a GPU only (ZONOS2: int8).",
+        description="`fp8`; `fp8-lm`, which leaves the DiT unrounded; or `none` (BF16 on a GPU, float32 on a CPU). "
+        "`auto` is FP8 on a GPU only (ZONOS2: int8).",
     )
     slots: int = Field(default=8, ge=1, le=256, description="Segments that are spoken at once. ZONOS2: 4.")
     context: int = Field(

@@ -17,8 +17,8 @@ from vox8.settings import LoadOptions
 
 
 def load(folder: Path, options: LoadOptions) -> VoxCPM1Runner:
-    if options.lora or options.quantization == "fp8":
-        refused = "lora" if options.lora else "quantization:fp8"
+    if options.lora or options.quantization.startswith("fp8"):
+        refused = "lora" if options.lora else f"quantization:{options.quantization}"
         raise LoadError(f"{refused} needs a VoxCPM2 model, and {folder} holds VoxCPM 1.x")
     device = choose_device(options.device)
     if options.threads:

@@ -1,104 +1,200 @@
-"""Checking the tuned path against the plain one, on the loaded weights and the actual card.
+"""The check at load: the tuned path against the plain one, on the loaded weights and the actual GPU.
 
 Free-running audio diverges under any change of rounding, so each stage starts from the plain path's state. Every
-captured size is checked, because each has its own tiles.
+captured batch size is checked, because each has its own tiles. Neighbouring rows differ in voice, text, length, noise,
+guidance and solver time, and no row sits in the slot of its own index.
 """
 
-import functools
-from collections.abc import Callable
+import wave
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from vox8.models.folder import DEMO_FOLDER
+from vox8.models.voxcpm2.model import Model
 from vox8.models.voxcpm2.prompt import Prompt, PromptBuilder
 from vox8.models.voxcpm2.steps import PatchRow, PromptPiece, Steps
-from vox8.nn.tuning import Disagreement, require_close
+from vox8.nn.tuning import Disagreement, require_close, require_same_scale
 from vox8.runner import Take
 
-CONTEXT = 192  # positions that the check uses: more than one program of the attention takes
-_CLIP_PATCHES = 10  # more than one chunk of the clip encoder, and most of the prompt
-# Of a row's norm, where a wrong kernel gives 1 or more. Rounding and the quantiser's flipped levels give up to 0.1, and
-# up to 0.35 where calibrated scales make both paths round every product's input, each in its own way.
-_TOLERANCE, _STATIC_TOLERANCE = 0.3, 0.6
-
-Compare = Callable[[str, Tensor, Tensor], object]
+_CONTEXT = 192  # positions: more than one program of the attention kernel takes
+_CLIP_PATCHES = 10  # more than one chunk of the clip encoder
+# (clip, text, patches of the clip left out, guidance, solver steps). Three, so that no power of two lines them up.
+_STREAMS = (("woman", "Hello", 0, 2.0, 10), ("man", "Good day", 1, 3.0, 4), ("woman", "Thank you", 3, 1.5, 6))
 
 
-def check(tuned: Steps, plain: Steps, prompts: PromptBuilder, solver_steps: int) -> None:
-    static = any(linear.input_scale is not None for linear in plain.model.weights.quantizable())
-    compare = functools.partial(require_close, tolerance=_STATIC_TOLERANCE if static else _TOLERANCE)
-    seconds = np.arange(_CLIP_PATCHES * plain.model.config.samples_in_a_patch, dtype=np.float32) / 16000
-    hum = sum(
-        np.sin(2 * np.pi * harmonic * (110 + 30 * seconds) * seconds) / (6 * harmonic) for harmonic in range(1, 9)
-    )
-    clips = np.stack([hum, np.flip(hum)])
-    latents = plain.encode_clips(clips)
-    compare("the clip encoder", torch.from_numpy(tuned.encode_clips(clips)), torch.from_numpy(latents))
-    prompt = prompts.build(Take("Hello", 0, clip={"reference": latents[0], "continuation": latents[1]}, mode="both"))
-    _check_prompts(tuned, plain, prompt, compare)
-    _check_patches(tuned, plain, prompt, solver_steps, compare)
-    _check_long_prompt(tuned, plain, prompt, solver_steps, compare)
+class Tolerances(NamedTuple):
+    """Shares of a row's norm. docs/performance.md has what right kernels give."""
+
+    vocoder: float = 0.04
+    solver_ends: float = 0.02  # the DiT's input rows, and the guided Euler step
+    velocity: float = 0.2
+    velocity_scale: float = 0.1
+    lms: float = 0.3  # Rounding flips some of the scalar quantiser's levels.
+    stop: float = 0.4
 
 
-def _check_prompts(tuned: Steps, plain: Steps, prompt: Prompt, compare: Compare) -> None:
-    """Leaves the prompt in every slot."""
-    whole = range(len(prompt.tokens))
-    for steps in (tuned, plain):
-        steps.reset(0, prompt)
-    compare("the vocoder's warm-up", tuned.state.vocoder_history[:1], plain.state.vocoder_history[:1])
-    plain.read_prompts([PromptPiece(0, prompt, whole)])
-    for size in tuned.prefill.sizes:
-        tuned.state.flow_context.zero_()
-        tuned.read_prompts([PromptPiece(0, prompt, whole)] * (size // len(whole)))
-        compare(f"reading {size} positions", tuned.state.flow_context[0], plain.state.flow_context[0])
-    for slot in range(1, tuned.slots):
-        tuned.read_prompts([PromptPiece(slot, prompt, whole)])
+# Calibrated scales make the plain path round every GEMM's input too, and the two paths round differently.
+_STATIC = Tolerances(velocity=0.5, lms=0.6, stop=0.6)
+_STOP_FLOOR = 0.25  # logits: a margin this small decides nothing
 
 
-def _check_patches(tuned: Steps, plain: Steps, prompt: Prompt, solver_steps: int, compare: Compare) -> None:
-    noise = np.random.default_rng(0).standard_normal(prompt.patches.shape[1], np.float32)
-    rows = [PatchRow(slot, len(prompt.tokens), noise, 2.0, solver_steps) for slot in range(tuned.slots)]
-    context, history = plain.state.flow_context[0].clone(), plain.state.vocoder_history[0].clone()
-    plain.load_rows(rows[:1])
-    start = plain.latents(1).clone()
-    plain.refine(1)
-    move = (plain.latents(1) - start).flatten(1)
-    spoken = start.new_tensor(prompt.patches[-1]).view_as(start)
-    plain.latents(1).copy_(spoken)
-    plain.finish(1)
-
-    def rewind(size: int) -> None:
-        tuned.state.flow_context[:], tuned.state.vocoder_history[:] = context, history
-        tuned.load_rows(rows[:size])
-
-    for size in tuned.patch.sizes:
-        rewind(size)
-        tuned.refine(size)
-        compare(f"the solver at {size} streams", (tuned.latents(size) - start).flatten(1), move)
-        tuned.latents(size).copy_(spoken)
-        tuned.finish(size)
-        compare(f"the vocoder at {size} streams", tuned.results(size)[:, :-1], plain.results(1)[:, :-1])
-        compare(f"the LMs at {size} streams", tuned.state.flow_context[:size], plain.state.flow_context[:1])
-
-        # A step as it is served runs the same kernels as its pieces, so any difference is a race.
-        rewind(size)
-        served = torch.from_numpy(tuned.make_patches(rows[:size])()[:, :-1]), tuned.state.flow_context[:size].clone()
-        rewind(size)
-        for piece in [*[tuned.refine] * len(tuned.model.schedule.runs[solver_steps]), tuned.finish]:
-            piece(size)
-        if not all(map(torch.equal, served, (tuned.results(size)[:, :-1].cpu(), tuned.state.flow_context[:size]))):
-            raise Disagreement(f"a patch at {size} streams does not repeat")
+class _Stream(NamedTuple):
+    prompt: Prompt
+    row: PatchRow
+    spoken: NDArray[np.float32]  # the clip's patch that follows the prompt
 
 
-def _check_long_prompt(tuned: Steps, plain: Steps, prompt: Prompt, solver_steps: int, compare: Compare) -> None:
-    length = min(tuned.context, CONTEXT) - 1
-    spoken, repeated = prompt.patches[-1], np.arange(length) % len(prompt.tokens)
-    prompt = replace(prompt, tokens=prompt.tokens[repeated], patches=prompt.patches[repeated])
-    plain.read_prompts([PromptPiece(0, prompt, range(length))])
-    tuned.state.base_cache[:, :length] = plain.state.base_cache[:, :length]
-    tuned.state.residual_cache[:, :length] = plain.state.residual_cache[:, :length]
-    for steps in (tuned, plain):
-        steps.finish(steps.load_rows([PatchRow(0, length, spoken, 2.0, solver_steps)]))
-    compare(f"the LMs after {length} positions", tuned.state.flow_context[0], plain.state.flow_context[0])
+def check(tuned: Steps, model: Model, prompts: PromptBuilder, solver_steps: int) -> None:
+    """Raises `Disagreement`. `model` is on the plain ops."""
+    _Check(tuned, model, prompts).run(solver_steps)
+
+
+class _Check:
+    def __init__(self, tuned: Steps, model: Model, prompts: PromptBuilder) -> None:
+        self._tuned, self._plain = tuned, Steps(model, len(_STREAMS), _CONTEXT, 10)
+        static = any(linear.input_scale is not None for linear in model.weights.quantizable())
+        self._tolerances = _STATIC if static else Tolerances()
+        self._streams = self._build_streams(prompts)
+        # Each of the tuned path's slots follows one of the plain path's.
+        self._sources = torch.arange(tuned.slots, device=model.device) % len(_STREAMS)
+
+    def run(self, solver_steps: int) -> None:
+        self._check_prefill()
+        self._check_decode(solver_steps)
+        self._check_long_context()
+
+    def _build_streams(self, prompts: PromptBuilder) -> list[_Stream]:
+        """Checks the clip encoder on the way."""
+        names = "woman", "man"
+        clips = np.stack([_speech(name, self._plain.model.config.samples_in_a_patch) for name in names])
+        latents = self._plain.encode_clips(clips)
+        got = torch.from_numpy(self._tuned.encode_clips(clips))
+        require_close("the clip encoder", got, torch.from_numpy(latents), self._tolerances.vocoder)
+        streams, random = [], np.random.default_rng(0)
+        for slot, (name, text, skipped, guidance, steps) in enumerate(_STREAMS):
+            patches = latents[names.index(name), skipped:]
+            clip = {"reference": patches[:-1], "continuation": patches[:-1]}
+            prompt = prompts.build(Take(text, 0, clip=clip, mode="both"))
+            noise = random.standard_normal(patches.shape[1], np.float32)
+            streams.append(_Stream(prompt, PatchRow(slot, len(prompt.tokens), noise, guidance, steps), patches[-1]))
+        return streams
+
+    def _check_prefill(self) -> None:
+        """Leaves its stream's prompt in every slot."""
+        tuned, plain = self._tuned, self._plain
+        for steps in (tuned, plain):
+            for slot in range(steps.slots):
+                steps.reset(slot, self._piece(slot).prompt)
+        wanted = plain.state.vocoder_history[self._sources]
+        require_close("the vocoder's warm-up", tuned.state.vocoder_history[:-1], wanted, self._tolerances.vocoder)
+        plain.read_prompts([self._piece(slot) for slot in range(plain.slots)])
+        longest = max(len(stream.prompt.tokens) for stream in self._streams)
+        for size in tuned.prefill.sizes:
+            tuned.state.flow_context.zero_()
+            slots = [index % tuned.slots for index in range(max(1, size // longest))]
+            tuned.read_prompts([self._piece(slot) for slot in slots])
+            self._compare_lms(f"a prefill of {size} positions", slots)
+        for slot in range(tuned.slots):
+            tuned.read_prompts([self._piece(slot)])
+
+    def _check_decode(self, solver_steps: int) -> None:
+        tuned, plain, tolerances = self._tuned, self._plain, self._tolerances
+        before = [tensor[self._sources] for tensor in _carried(plain)]
+        plain.load_rows([stream.row for stream in self._streams])
+        noise = plain.latents(plain.slots).clone()
+        plain.refine(plain.slots)
+        moves = plain.latents(plain.slots) - noise
+        spoken = noise.new_tensor(np.stack([stream.spoken for stream in self._streams])).view_as(noise)
+        plain.latents(plain.slots).copy_(spoken)
+        plain.finish(plain.slots)
+
+        def rewind(rows: list[PatchRow]) -> None:
+            for tensor, values in zip(_carried(tuned), before, strict=True):
+                tensor[:-1] = values
+            tuned.load_rows(rows)
+
+        for size in tuned.patch.sizes:
+            slots, at = [(row + 1) % tuned.slots for row in range(size)], f"at {size} streams"
+            rows = [self._streams[slot % len(_STREAMS)].row._replace(slot=slot) for slot in slots]
+            sources = self._sources[slots]
+            rewind(rows)
+            tuned.refine(size)
+            got, wanted = (tuned.latents(size) - noise[sources]).flatten(1), moves[sources].flatten(1)
+            require_close(f"the solver {at}", got, wanted, tolerances.velocity)
+            require_same_scale(f"the solver {at}", got, wanted, tolerances.velocity_scale)
+            self._check_solver_ends(at, slots, noise[sources])
+            tuned.latents(size).copy_(spoken[sources])
+            tuned.finish(size)
+            audio = plain.results(plain.slots)[sources, :-1]
+            require_close(f"the vocoder {at}", tuned.results(size)[:, :-1], audio, tolerances.vocoder)
+            self._compare_lms(f"a decode step {at}", slots)
+
+            # A step as it is served runs the same kernels as its pieces, so any difference is a race.
+            rows = [row._replace(solver_steps=solver_steps) for row in rows]
+            rewind(rows)
+            served = torch.from_numpy(tuned.make_patches(rows)()), tuned.state.flow_context[slots]
+            rewind(rows)
+            for piece in [*[tuned.refine] * len(tuned.model.schedule.runs[solver_steps]), tuned.finish]:
+                piece(size)
+            if not all(map(torch.equal, served, (tuned.results(size).cpu(), tuned.state.flow_context[slots]))):
+                raise Disagreement(f"a patch {at} does not repeat")
+
+    def _check_solver_ends(self, at: str, slots: list[int], noise: Tensor) -> None:
+        """Conditions, guidance and CFG-Zero* may move a real velocity by less than the DiT's rounding does."""
+        model, rows = self._plain.model, torch.arange(len(slots), device=noise.device)
+        guided = noise.flatten(1)
+        velocity, guidance = torch.stack([guided, 0.4 * guided + 0.3 * guided.flip(1)], 1), 2.0 + rows % 3
+        results = []
+        for ops in (self._tuned.model.ops, model.ops):
+            cursors, latents = model.schedule.runs[10].start + rows % 7, torch.zeros_like(noise)
+            context, times = self._tuned.state.flow_context, model.schedule.times
+            inputs = ops.flow_rows(context, rows.new_tensor(slots), times, cursors, noise, model.weights.dit_in)
+            ops.guided_step(latents, velocity, guidance, model.schedule.sizes, cursors)
+            results.append((inputs, latents.flatten(1), cursors[:, None] - model.schedule.runs[10].start))
+        for stage, got, wanted in zip(("the DiT's input", "guidance", "the solver's time"), *results, strict=True):
+            require_close(f"{stage} {at}", got, wanted, self._tolerances.solver_ends)
+
+    def _check_long_context(self) -> None:
+        tuned, plain, (prompt, row, spoken) = self._tuned, self._plain, self._streams[0]
+        length = min(tuned.context, _CONTEXT) - 1
+        repeated = np.arange(length) % len(prompt.tokens)
+        prompt = replace(prompt, tokens=prompt.tokens[repeated], patches=prompt.patches[repeated])
+        plain.read_prompts([PromptPiece(0, prompt, range(length))])
+        tuned.state.base_cache[:, :length] = plain.state.base_cache[:, :length]
+        tuned.state.residual_cache[:, :length] = plain.state.residual_cache[:, :length]
+        for steps in (tuned, plain):
+            steps.finish(steps.load_rows([row._replace(position=length, noise=spoken)]))
+        # No stop margin: such a prompt is not speech, so the margin may be near zero and turn on a flipped level.
+        got, wanted = (steps.state.flow_context[0] for steps in (tuned, plain))
+        require_close(f"a decode step after {length} positions", got, wanted, self._tolerances.lms)
+
+    def _piece(self, slot: int) -> PromptPiece:
+        prompt = self._streams[slot % len(_STREAMS)].prompt
+        return PromptPiece(slot, prompt, range(len(prompt.tokens)))
+
+    def _compare_lms(self, stage: str, slots: list[int]) -> None:
+        got, wanted, sources = self._tuned.state, self._plain.state, self._sources[slots]
+        require_close(stage, got.flow_context[slots], wanted.flow_context[sources], self._tolerances.lms)
+        # Against the typical margin of all the streams, as one stream's may chance to be near zero.
+        floor = max(_STOP_FLOOR, float(wanted.stop_margin[:-1].square().mean().sqrt()))
+        margins = got.stop_margin[slots, None], wanted.stop_margin[sources, None]
+        require_close(f"the stop margin of {stage}", *margins, self._tolerances.stop, floor)
+
+
+def _carried(steps: Steps) -> tuple[Tensor, ...]:
+    """The state that a decode step replaces. It only appends to the KV caches."""
+    return steps.state.flow_context, steps.state.stop_margin, steps.state.vocoder_history
+
+
+def _speech(name: str, patch: int) -> NDArray[np.float32]:
+    """Patches of a bundled clip, of which the last is loud, so that errors in its audio are not those of silence."""
+    with wave.open(str(DEMO_FOLDER / "voices" / f"{name}.wav")) as file:
+        samples = np.frombuffer(file.readframes(file.getnframes()), "<i2") / np.float32(2**15)
+    patches = np.resize(samples, (2 * _CLIP_PATCHES, patch))
+    first = int(patches[_CLIP_PATCHES - 1 :].std(1).argmax())
+    return patches[first : first + _CLIP_PATCHES].ravel()

@@ -26,6 +26,7 @@ class Precision:
     dtype: torch.dtype  # of activations, and of weights that are not FP8
     vocoder_dtype: torch.dtype
     fp8: bool  # If not, a CPU holds an FP8 file's values in `dtype`, with their scales, and a GPU refuses the file.
+    fp8_dit: bool = True  # If not, `fp8` spares the DiT, which is reported to be the most sensitive to rounding.
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ class Weights:
 def load_weights(checkpoint: Checkpoint, config: Config, precision: Precision, lora: Lora) -> Weights:
     if checkpoint.holds_fp8 and precision.device.type == "cuda" and not precision.fp8:
         raise LoadError(f"{checkpoint.path} holds FP8 weights, which quantization:none cannot undo: load their source")
+    if checkpoint.holds_fp8 and not precision.fp8_dit:
+        raise LoadError(f"{checkpoint.path} holds an FP8 DiT, which quantization:fp8-lm cannot undo: load its source")
     if checkpoint.holds_fp8 and lora.files:
         log.warning("The linears that LoRA adapts leave FP8. `vox8 quantize --lora` on the source keeps full speed.")
     reader = _Reader(checkpoint, config, precision, lora)
@@ -69,7 +72,8 @@ def load_weights(checkpoint: Checkpoint, config: Config, precision: Precision, l
     latent, code, estimator = config.feat_dim, config.scalar_quantization_latent_dim, "feat_decoder.estimator"
 
     def time_mlp(name: str) -> tuple[Linear, Linear]:
-        first, second = (reader.linear(dit, {f"{estimator}.{name}.linear_{n}": dit}, fp8=True) for n in (1, 2))
+        modules = (f"{estimator}.{name}.linear_{n}" for n in (1, 2))
+        first, second = (reader.linear(dit, {module: dit}, fp8=precision.fp8_dit) for module in modules)
         return first, second
 
     go_on, stop = reader.real("stop_head", 2, lm).to(torch.float32)
@@ -81,7 +85,7 @@ def load_weights(checkpoint: Checkpoint, config: Config, precision: Precision, l
         ),
         encoder=reader.stack("feat_encoder.encoder", config.encoder_config),
         # FP8 inputs are reported to cost the published DiT no words. Nobody has shown that for the other stacks.
-        dit=reader.stack(f"{estimator}.decoder", config.dit_config, fp8_input=True),
+        dit=reader.stack(f"{estimator}.decoder", config.dit_config, fp8=precision.fp8_dit, fp8_input=True),
         encoder_token=reader.vector("feat_encoder.special_token", 1, 1, 1, encoder)[0],
         encoder_in=reader.linear(latent, {"feat_encoder.in_proj": encoder}),
         encoder_to_lm=reader.linear(encoder, {"enc_to_lm_proj": lm}),
@@ -158,7 +162,9 @@ class _Reader:
             )
         return torch.stack(scales).amax(0).to(self._precision.device) if scales else None
 
-    def stack(self, prefix: str, shape: StackConfig, *, rope: bool = True, fp8_input: bool = False) -> Transformer:
+    def stack(
+        self, prefix: str, shape: StackConfig, *, rope: bool = True, fp8: bool = True, fp8_input: bool = False
+    ) -> Transformer:
         lm, width, dim = self._config.lm_config, shape.hidden_dim, shape.head_dim
         queries, keys = shape.num_heads * dim, lm.num_key_value_heads * dim
 
@@ -167,7 +173,7 @@ class _Reader:
 
         def linear(block: str, inputs: int, **outputs: int) -> Linear:
             named = {f"{block}.{name}_proj": size for name, size in outputs.items()}
-            return self.linear(inputs, named, bias=False, fp8=True, fp8_input=fp8_input)
+            return self.linear(inputs, named, bias=False, fp8=fp8, fp8_input=fp8_input)
 
         layers = [
             Layer(

@@ -35,8 +35,8 @@ _SEGMENT_SECONDS = 10.0  # about the 150 characters at which Zyphra's own long-f
 
 
 def load(backbone: Path, options: LoadOptions) -> Zonos2Runner:
-    if options.lora or options.quantization == "fp8":
-        refused = "lora" if options.lora else "quantization:fp8"
+    if options.lora or options.quantization.startswith("fp8"):
+        refused = "lora" if options.lora else f"quantization:{options.quantization}"
         raise LoadError(f"{refused} needs a VoxCPM2 model, and {backbone} holds ZONOS2")
     source, folder, device = open_source(backbone), backbone.parent, choose_device(options.device)
     if options.threads:

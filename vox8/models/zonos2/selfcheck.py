@@ -13,14 +13,17 @@ import torch
 from torch import Tensor
 
 from vox8.models.zonos2.codec import Codec
-from vox8.models.zonos2.config import CODEBOOK_SIZE, CODEBOOKS, TEXT_PAD
+from vox8.models.zonos2.config import CODEBOOK_SIZE, CODEBOOKS, END_OF_AUDIO, TEXT_PAD
 from vox8.models.zonos2.prompt import Prompt
 from vox8.models.zonos2.steps import PromptPiece, Steps
-from vox8.nn.tuning import Disagreement, require_close
+from vox8.nn.tuning import Disagreement, require_close, require_same_scale
 from vox8.ops import sampling
 from vox8.ops.mixture import MixtureOps
 
-_TOLERANCE = 0.15  # of a row's norm; a wrong kernel gives about 1
+# Shares of a row's norm. docs/zonos2.md has what right kernels give.
+_TOLERANCE, _SCALE_TOLERANCE = 0.15, 0.05
+_STOP_TOLERANCE = 0.3  # of a stream's nine end-of-audio logits, which are too few to show among the rest
+_CODEC_TOLERANCE = 0.03
 _REGRET = 0.02  # of probability, which a chosen expert may lack against the best one, on average
 _POSITIONS = 200  # several blocks of the attention kernel
 _PIECES = 16  # streams with prompts of their own; the rest repeat these
@@ -52,7 +55,7 @@ def check(tuned: Steps, plain_codec: Codec) -> None:
         frames = random.integers(CODEBOOK_SIZE, size=(size, CODEBOOKS))
         got = torch.from_numpy(tuned.decode(frames, range(size))())
         wanted = plain_codec.decode(torch.from_numpy(frames).to(tuned.model.device))
-        require_close(f"decoding {size} frames", got, wanted.cpu(), _TOLERANCE)
+        require_close(f"decoding {size} frames", got, wanted.cpu(), _CODEC_TOLERANCE)
 
 
 def check_backbone(tuned: Steps, positions: int) -> Errors:
@@ -120,5 +123,8 @@ def _check_step(tuned: Steps, plain: Steps, prompts: Sequence[Prompt], size: int
     for slot in last:
         plain.reset(slot % plain.slots, prompts[slot % plain.slots])
     plain.draw([slot % plain.slots for slot in last], positions[last.start :])
-    got = tuned.logits[last.start : size]
-    return require_close(f"a step of {size} streams", got.flatten(1), plain.logits[: len(last)].flatten(1), _TOLERANCE)
+    stage, got, logits = f"a step of {size} streams", tuned.logits[last.start : size], plain.logits[: len(last)]
+    error = require_close(stage, got.flatten(1), logits.flatten(1), _TOLERANCE)
+    require_same_scale(stage, got, logits, _SCALE_TOLERANCE)
+    require_close(f"the stop logits of {stage}", got[..., END_OF_AUDIO], logits[..., END_OF_AUDIO], _STOP_TOLERANCE)
+    return error

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
+import triton
 import triton.language as tl
 from triton.runtime import driver
 from triton.tools.tensor_descriptor import TensorDescriptor
@@ -29,7 +30,9 @@ class Card:
 
     @classmethod
     def named(cls, capability: int, processors: int) -> "Card":
-        return cls(capability, processors, has_fp8=capability >= 89, overlaps=capability >= 90)
+        # Triton 3.4 has no FP8 dot for sm_120: it widens both operands, so rounding the activations would only lose.
+        lacks_fp8_dot = capability // 10 == 12 and triton.__version__.startswith("3.4.")
+        return cls(capability, processors, has_fp8=capability >= 89 and not lacks_fp8_dot, overlaps=capability >= 90)
 
     @classmethod
     def of(cls, device: torch.device) -> "Card":
