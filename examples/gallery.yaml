@@ -1,4 +1,5 @@
 # A LocalAI model gallery. See docs/localai.md. Install the backend first, or LocalAI installs the stock one.
+# Needs LocalAI 4.8 or later, for `artifacts`.
 - name: voxcpm2
   urls:
     - https://huggingface.co/openbmb/VoxCPM2

@@ -1,4 +1,5 @@
 # One cloned voice by default, for many callers at once, from a model folder and a clip under the models folder.
+# Needs LocalAI 4.0 or later, and 4.7 for voice profiles.
 name: narrator
 backend: voxcpm
 known_usecases: [tts]

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from vox8.allowed_paths import AllowedPaths
+
 
 @dataclass(frozen=True)
 class Request:
@@ -11,7 +13,7 @@ class Request:
     options: Mapping[str, object] = field(default_factory=dict)
     # An audio file's bytes to clone, in place of the `voice` option.
     clip: bytes | None = None
-    # Whether `voice` may name a file on this machine. Fronts that strangers can reach leave it off.
-    allow_paths: bool = False
+    # The files that `voice` may name: any, none, or those on a list. Fronts that strangers can reach never allow all.
+    allow_paths: bool | AllowedPaths = False
     # The caller plays nothing until the end, so any bad take can still be redone.
     whole: bool = False

@@ -31,7 +31,8 @@ class Hummer:
         if model == "slow":
             time.sleep(600)
         reason = "Triton found no C compiler" if model == "fallen-back" else ""
-        self.info = RunnerInfo("fake", Path("/nonexistent"), RATE, 16000, "fake", options.slots, "cpu", "hum", reason)
+        folder = model if isinstance(model, Path) else Path("/nonexistent")
+        self.info = RunnerInfo("fake", folder, RATE, 16000, "fake", options.slots, "cpu", "hum", reason)
         self._slots = {}
 
     def encode_clip(self, samples):

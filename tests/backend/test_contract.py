@@ -8,13 +8,16 @@ import sys
 from pathlib import Path
 
 import grpc
+import numpy as np
 import pytest
+import soundfile
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from grpc import StatusCode
 
 from tests.backend.fake import hummed
 from tests.backend.process import FAKE, ROOT, read_wav, until
 from vox8.cli import build_parser
+from vox8.models.folder import DEMO_FOLDER
 from vox8.serve.grpc import wire
 from vox8.serve.grpc.process import parent_watch_interval
 
@@ -52,6 +55,17 @@ def test_the_rate_comes_once_with_the_first_audio(fake):
     assert first.audio
     assert rest
     assert all(reply.audio and not reply.message and len(reply.audio) % 2 == 0 for reply in rest)
+
+
+def test_the_caller_is_told_that_a_clip_was_cut(fake):
+    samples, rate = soundfile.read(DEMO_FOLDER / "voices/man.wav")
+    soundfile.write(fake.folder / "long.wav", np.resize(samples, 40 * rate), rate)
+    fake.load("hum", "voice:random", f"clip_dirs:{fake.folder}")
+    fields = {"voice": str(fake.folder / "long.wav"), "params": {"seed": "5"}}
+    (note,) = json.loads(next(fake.open_stream("Say 7.", **fields)).message)["notes"]
+    assert "cut" in note
+    assert fake.open_whole("Say 7.", fake.folder / "out.wav", **fields).result().message == f"seed 5; {note}"
+    assert fake.open_whole("Say 7.", fake.folder / "out.wav", params={"seed": "5"}).result().message == "seed 5"
 
 
 @pytest.mark.parametrize(
@@ -143,14 +157,16 @@ def test_a_load_takes_back_a_model_that_is_being_freed(fake):
     assert fake.log.count("loaded hum") == 1
 
 
-def test_sigterm_lets_short_calls_finish_and_ends_within_the_hosts_grace(fake):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_lets_short_calls_finish_and_leaves_no_other_file(start, number):
+    fake = start(["env", "--default-signal=HUP", *FAKE]).load("hum", "voice:random")
     short = fake.open_whole(LONG, fake.folder / "short.wav")
-    endless = fake.open_whole(LONG * 1000, fake.folder / "endless.wav")
-    until(lambda: fake.count("open requests") == 2)
-    fake.process.terminate()
+    endless = [fake.open_whole(LONG * 1000, fake.folder / name) for name in ("endless.wav", "tts.wav", "tts.wav")]
+    until(lambda: len(list(fake.folder.glob(".*.part"))) == 4)
+    fake.process.send_signal(number)
     assert fake.process.wait(15) == 0
     assert short.result().success
-    assert endless.exception()
+    assert all(call.exception() for call in endless)
     assert {path.name for path in fake.folder.iterdir()} == {"backend.log", "short.wav"}
 
 
@@ -192,6 +208,9 @@ def test_logs_carry_no_text(fake):
     fake.whole("Say 7 confidential words.")
     failure(fake.stream, "These unspeakable confidential words.")
     failure(fake.stream, "Hello.", voice="confidential")
+    failure(fake.whole, "Hello.", voice="/confidential/clip.wav")
+    failure(fake.whole, "Hello.", params={"confidential": "confidential"})
+    failure(fake.whole, "Hello.", ModelIdentity="confidential")
     failure(fake.stream, "Confidential words exhaust it.")
     assert "failed" in fake.log
     assert "onfidential" not in fake.log

@@ -37,6 +37,8 @@ def host(tmp_path_factory):
     machine.add_files(DEMO_FOLDER, "copied")
     machine.add_model("demo")
     machine.add_model("hum", backend="hummer", options=["voice:random"])
+    outside = shutil.copy(DEMO_FOLDER / "voices/woman.wav", machine.folder)
+    machine.add_model("named", parameters={"model": "copied"}, tts={"voice": outside})
     machine.add_model("misspelt", options=["optimise:false"])
     machine.add_model(
         "toggled",
@@ -82,6 +84,14 @@ def test_a_voice_profile(host, listener, speaker):
     audio = heard(say(host, voice=f"localai://voice-profiles/{profile['id']}"))
     assert listener.word_error_rate(TEXT, *audio) <= 0.2
     assert (median_pitch(*audio) > 160) == (speaker == "woman")
+
+
+def test_a_path_must_be_in_the_models_folder_or_the_yaml(host, tmp_path):
+    assert median_pitch(*heard(say(host, voice="copied/voices/woman.wav"))) > 160
+    assert median_pitch(*heard(say(host, model="named"))) > 160
+    private = shutil.copy(DEMO_FOLDER / "voices/woman.wav", tmp_path)
+    for model in ("demo", "named"):
+        assert "not a clip in an allowed folder" in say(host, model=model, voice=private).text
 
 
 def test_instructions_speed_and_params(host, listener):

@@ -8,9 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.backend.process import ROOT
+from vox8.allowed_paths import AllowedPaths
 from vox8.errors import InvalidInput
 from vox8.serve.grpc import wire
-from vox8.serve.grpc.translate import HostOptions, load_order, speech_request
+from vox8.serve.grpc.options import BackendOptions, HostOptions
+from vox8.serve.grpc.translate import load_order, speech_request
 from vox8.settings import LoadOptions, SpeechOptions, split_options
 
 
@@ -51,6 +54,30 @@ def test_the_stock_backends_options_and_the_hosts_own_entries_load():
     stock += ["retry_badcase:true", "retry_badcase_max_times:3", "retry_badcase_ratio_threshold:6.0", ""]
     own = ["voice_cloning:true", "voice_cloning=false", "codec:.artifacts/huggingface/ab12/snapshot"]
     assert parse(*stock, *own, Seed=1234, ContextSize=4096) == parse()
+
+
+@pytest.mark.parametrize(
+    "added",
+    [["use_jinja:true"], ["cache_reuse:256"], ["parallel:8", "cache_reuse:256"]],
+    ids=["4.0 and 4.1 with a GGUF file", "4.5.0 to 4.7.0", "4.5.0 to 4.7.0 with a GPU"],
+)
+def test_what_a_release_adds_for_llama_cpp_changes_nothing(added):
+    assert parse("slots:3", *added) == parse("slots:3")
+    with pytest.raises(InvalidInput, match="did you mean slots"):
+        parse("slot:3", *added)
+
+
+@pytest.mark.parametrize("entry", ["clip_dirs", "clip_dir:/a", "reply_gap:-1", "staged_clips:some"])
+def test_a_bad_option_of_the_backends_own_is_named(entry):
+    with pytest.raises(InvalidInput, match=entry.partition(":")[0]):
+        parse(entry)
+
+
+@pytest.mark.parametrize("name", BackendOptions.model_fields)
+def test_the_backends_own_options_are_documented_and_closed_to_callers(name):
+    assert f"| `{name}` |" in (ROOT / "docs/localai.md").read_text()
+    with pytest.raises(InvalidInput, match=f"unknown option '{name}'"):
+        speech_request(wire.TTSRequest(params={name: "1"}), AllowedPaths(), whole=True)
 
 
 def test_shared_yaml_keys_act_and_options_win():
@@ -99,7 +126,7 @@ def test_any_load_is_sound_or_refused(entries, field, value):
 @given(NAMES, VALUES)
 def test_any_param_is_kept_or_refused_by_name(name, value):
     try:
-        request = speech_request(wire.TTSRequest(params={name: value}), whole=True)
+        request = speech_request(wire.TTSRequest(params={name: value}), AllowedPaths(), whole=True)
         options = SpeechOptions().updated(request.options)
     except InvalidInput as error:
         assert repr(name)[1:20].rstrip("'\"") in str(error) or name == "prompt_text"

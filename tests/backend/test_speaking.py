@@ -35,7 +35,8 @@ def test_whole_and_streamed_audio_say_the_words(demo, listener):
 
 
 def test_a_staged_clip_is_cloned_into_a_staged_file(demo, tmp_path, listener):
-    clip = shutil.copy(DEMO_FOLDER / "voices/woman.wav", tmp_path / "0f3a9c")
+    (staged := tmp_path / "staging/ephemeral/inputs/0f3a9c").mkdir(parents=True)
+    clip = shutil.copy(DEMO_FOLDER / "voices/woman.wav", staged / "clip")
     dst = tmp_path / "localai-1.tmp"
     dst.touch()
     transcript = (DEMO_FOLDER / "voices/woman.txt").read_text()
@@ -100,6 +101,7 @@ def test_the_examples_options_are_valid(path):
     parsed = yaml.safe_load(path.read_text())
     config = parsed[0]["overrides"] if isinstance(parsed, list) else parsed
     assert config["backend"] == "voxcpm"
+    assert f"LocalAI {'4.8' if 'artifacts' in config else '4.0'} or later" in path.read_text()
     message = wire.ModelOptions(Options=config.get("options"), EngineArgs=json.dumps(config.get("engine_args", {})))
     load, speech = split_options(load_order(message).options, LoadOptions, SpeechOptions)
     LoadOptions().updated(load)

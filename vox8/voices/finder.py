@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from vox8.allowed_paths import AllowedPaths
 from vox8.audio.clip import Recording, read_clip
 from vox8.errors import InvalidInput
 from vox8.runner import RunnerInfo
@@ -41,7 +42,7 @@ class VoiceFinder:
         self._by_file: Memo[Voice] = Memo(CACHED_VOICES)
         self._decoding = threading.Lock()  # bounds memory, and spares a burst of requests from decoding one clip each
 
-    def named(self, name: str, allow_paths: bool) -> Voice:
+    def named(self, name: str, allow_paths: bool | AllowedPaths) -> Voice:
         key = name_key(name)
         if key in ("", DEFAULT, RANDOM):
             return Voice(key or DEFAULT)
@@ -53,10 +54,12 @@ class VoiceFinder:
             raise InvalidInput("LocalAI resolves a voice profile only in a request's voice, not in the model's YAML")
         if allow_paths and name.isprintable():
             path = Path.home() / name[2:] if name.startswith("~/") else self._models_dir / name
-            if os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a name that is too long
-                return self._from_files("", path, transcript_beside(path))
+            if found := _clip_at(path, allow_paths):
+                return self._from_files("", *found)
             if "/" in name or path.suffix.lower() in CLIP_SUFFIXES:
-                raise UnknownVoice(f"there is no file {path!s:.300}: {self._library.unknown(name)}")
+                listed = isinstance(allow_paths, AllowedPaths)
+                missing = f"{name!r:.200} is not a clip in an allowed folder" if listed else f"there is no file {path}"
+                raise UnknownVoice(f"{missing:.320}: {self._library.unknown(name)}")
         raise self._library.unknown(name)
 
     def from_bytes(self, data: bytes) -> Voice:
@@ -88,3 +91,15 @@ class VoiceFinder:
         else:
             clip = saved.clip_for(self._info.clip_encoder)
         return Voice("", clip, saved.header.transcript, saved.header.description, saved.header.settings)
+
+
+def _clip_at(path: Path, allow_paths: bool | AllowedPaths) -> tuple[Path, Files] | None:
+    """The clip and its transcript. A file that is not allowed counts as missing."""
+    if not isinstance(allow_paths, AllowedPaths):
+        # Path.is_file raises on a name that is too long.
+        return (path, transcript_beside(path)) if os.path.isfile(path) else None  # noqa: PTH113
+    # Otherwise a detour such as /private/x/../../clips/a.wav would tell whether /private/x exists.
+    path = Path(os.path.realpath(path.parent), path.name)
+    if not allow_paths.admits(path):
+        return None
+    return path, {suffix: beside for suffix, beside in transcript_beside(path).items() if allow_paths.admits(beside)}

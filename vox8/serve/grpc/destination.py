@@ -15,11 +15,12 @@ from pathlib import Path
 
 from vox8.errors import InvalidInput, Vox8Error
 from vox8.files import draft_of
+from vox8.serve.grpc import host_files
 from vox8.serve.grpc.collection import watch_collection
 
 log = logging.getLogger(__name__)
 
-_HOST_NAME = re.compile(r"tts(_\d+)?\.wav")
+_HOST_NAME = re.compile(host_files.LOCAL_DST)
 _BYTES_A_WRITE = 1 << 20
 
 

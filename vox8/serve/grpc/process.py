@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 10  # for open calls after SIGTERM; the host kills after 15
 _POLL_SECONDS = 0.25
+_CLEANUP_POLLS = 12
 _SERVER_OPTIONS = (
     ("grpc.max_receive_message_length", 50 << 20),  # the host's own limit
     ("grpc.so_reuseport", 0),  # A second backend on our port must fail, not take half of the calls.
@@ -35,14 +36,16 @@ def serve(address: str) -> NoReturn:
 
 async def _serve(address: str, residence: Residence) -> int:
     token = os.environ.get("LOCALAI_GRPC_AUTH_TOKEN", "")
-    server = grpc.aio.server(handlers=[Backend(residence, token).handlers()], options=_SERVER_OPTIONS)
+    backend = Backend(residence, token)
+    server = grpc.aio.server(handlers=[backend.handlers()], options=_SERVER_OPTIONS)
     try:
         port = server.add_insecure_port(address)
     except RuntimeError:
         log.error("cannot listen on %s: the address is taken, or is not a HOST:PORT of this machine", address)
         return 1
     told = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
+    hangup = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN else []  # nohup ignores it
+    for number in (signal.SIGTERM, signal.SIGINT, *hangup):
         asyncio.get_running_loop().add_signal_handler(number, told.set)
     watches = [asyncio.create_task(watch) for watch in (told.wait(), _device_lost(residence), _orphaned(os.getppid()))]
     await server.start()
@@ -52,7 +55,8 @@ async def _serve(address: str, residence: Residence) -> int:
         log.warning("LOCALAI_GRPC_AUTH_TOKEN is not set: whoever reaches this port can read and write files as us")
     await asyncio.wait(watches, return_when=asyncio.FIRST_COMPLETED)
     await server.stop(_GRACE_SECONDS if told.is_set() else 1)
-    await asyncio.sleep(_POLL_SECONDS if residence.busy else 0)  # Cancelled calls remove their files.
+    for _ in range(_CLEANUP_POLLS):  # Cancelled calls remove their files.
+        await asyncio.sleep(_POLL_SECONDS if backend.busy else 0)
     return 0 if told.is_set() else 1
 
 

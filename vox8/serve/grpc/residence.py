@@ -7,9 +7,11 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from vox8.allowed_paths import AllowedPaths
 from vox8.engine import Engine
 from vox8.errors import Vox8Error
 from vox8.models import release_memory
+from vox8.serve.grpc.clip_access import allowed_clips
 from vox8.serve.grpc.translate import LoadOrder
 
 log = logging.getLogger(__name__)
@@ -26,10 +28,11 @@ class WrongModel(Vox8Error):
 
 
 @dataclass(eq=False)
-class _Tenant:
+class LoadedModel:
     order: LoadOrder
     engine: Engine
     identity: str = ""
+    clips: AllowedPaths = field(default_factory=AllowedPaths)
     calls: int = 0
     idle: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -38,8 +41,8 @@ class Residence:
     """For the event loop's thread alone."""
 
     def __init__(self) -> None:
-        self._current: _Tenant | None = None
-        self._draining: dict[_Tenant, asyncio.Task[None]] = {}
+        self._current: LoadedModel | None = None
+        self._draining: dict[LoadedModel, asyncio.Task[None]] = {}
         self._leaving: set[asyncio.Task[None]] = set()
         self._changing = asyncio.Lock()  # Memory must not be released while a load captures its graphs.
 
@@ -60,9 +63,10 @@ class Residence:
         async with self._changing:
             tenant = next((old for old in (self._current, *self._draining) if old and old.order == order), None)
             if tenant is None:
-                tenant = _Tenant(order, await self._build(order))
+                tenant = LoadedModel(order, await self._build(order))
             elif tenant in self._draining:
                 self._draining.pop(tenant).cancel()
+            tenant.clips = await asyncio.to_thread(allowed_clips, order, tenant.engine, identity)
             if tenant is not self._current:
                 self._evict()
             self._current, tenant.identity = tenant, identity
@@ -80,7 +84,7 @@ class Residence:
             await asyncio.to_thread(release_memory)
 
     @contextlib.contextmanager
-    def call(self, identity: str) -> Iterator[Engine]:
+    def call(self, identity: str) -> Iterator[LoadedModel]:
         tenant = self._current
         if tenant is None:
             raise NotLoaded("model not loaded")
@@ -89,7 +93,7 @@ class Residence:
         tenant.calls += 1
         tenant.idle.clear()
         try:
-            yield tenant.engine
+            yield tenant
         finally:
             tenant.calls -= 1
             if not tenant.calls:
@@ -110,7 +114,7 @@ class Residence:
             task.add_done_callback(self._leaving.discard)
             self._current = None
 
-    async def _drain(self, tenant: _Tenant) -> None:
+    async def _drain(self, tenant: LoadedModel) -> None:
         if tenant.calls:
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(tenant.idle.wait(), DRAIN_SECONDS)

@@ -7,7 +7,7 @@ import json
 import logging
 import re
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -21,8 +21,10 @@ from vox8.errors import Cancelled, DeviceLost, InvalidInput, Overloaded, Vox8Err
 from vox8.request import Request
 from vox8.serve.grpc import wire
 from vox8.serve.grpc.destination import Contested, Destinations
+from vox8.serve.grpc.reply_lock import ReplyLock
 from vox8.serve.grpc.residence import NotLoaded, Residence, WrongModel
 from vox8.serve.grpc.translate import load_order, speech_request
+from vox8.serve.grpc.wav_limit import pcm_within_limit
 from vox8.speech import Speech
 
 log = logging.getLogger(__name__)
@@ -49,7 +51,13 @@ class Backend:
         self._residence = residence
         self._authorization = f"Bearer {token}".encode() if token else None
         self._destinations = Destinations()
+        self._reply_lock = ReplyLock()
         self._submitters = ThreadPoolExecutor(8, "vox8-submit")  # A new voice holds one while it is encoded.
+
+    @property
+    def busy(self) -> bool:
+        """Whether an exit now could leave a call's files behind, or give up the reply lock too soon."""
+        return self._residence.busy or self._reply_lock.held
 
     def handlers(self) -> grpc.GenericRpcHandler:
         return wire.handlers(lambda name: self._guarded(name, getattr(self, name)))
@@ -62,29 +70,31 @@ class Backend:
         return await asyncio.shield(self._load(message))
 
     async def TTS(self, message: Any, context: ServicerContext) -> Any:
-        with self._residence.call(message.ModelIdentity) as engine:
+        with self._residence.call(message.ModelIdentity) as model:
+            request, options = speech_request(message, model.clips, whole=True), model.order.backend
             try:
-                with (
-                    self._destinations.reserve(message.dst) as destination,
-                    await self._submit(engine, speech_request(message, whole=True)) as speech,
-                ):
-                    await destination.write(speech.sample_rate, _pcm(speech))
+                with self._destinations.reserve(message.dst) as destination:
+                    with await self._submit(model.engine, request) as speech:
+                        audio = pcm_within_limit(speech, request.text, _speed(model.engine, request))
+                        await destination.write(speech.sample_rate, audio)
+                    lock_file = model.order.path_of(options.reply_lock) if options.reply_lock else None
+                    await self._reply_lock.acquire(destination.path, lock_file, options.reply_gap)
             except OSError as error:
                 raise Vox8Error(f"cannot write {message.dst}: {error.strerror}") from None
-        return wire.Result(success=True, message=f"seed {speech.seed}")
+        return wire.Result(success=True, message="; ".join([f"seed {speech.seed}", *speech.notes]))
 
     async def TTSStream(self, message: Any, context: ServicerContext) -> None:
         with (
-            self._residence.call(message.ModelIdentity) as engine,
-            await self._submit(engine, speech_request(message, whole=False)) as speech,
+            self._residence.call(message.ModelIdentity) as model,
+            await self._submit(model.engine, speech_request(message, model.clips, whole=False)) as speech,
         ):
-            # The host answers HTTP 200 on this message, so it waits for the first audio.
-            header = json.dumps({"sample_rate": speech.sample_rate, "seed": speech.seed}).encode()
+            first = True
             async for chunk in speech:
                 audio = pcm16(chunk)
                 for start in range(0, len(audio), _LONGEST_REPLY):
+                    # The host answers HTTP 200 on the header, so that waits for the first audio.
+                    header, first = _stream_header(speech) if first else b"", False
                     await context.write(wire.Reply(message=header, audio=audio[start : start + _LONGEST_REPLY]))
-                    header = b""
 
     async def Status(self, message: Any, context: ServicerContext) -> Any:
         """The protocol has no field for text, so the path in use is told in the breakdown's keys."""
@@ -155,9 +165,13 @@ class Backend:
         return call
 
 
-async def _pcm(speech: Speech) -> AsyncIterator[bytes]:
-    async for chunk in speech:
-        yield pcm16(chunk)
+def _stream_header(speech: Speech) -> bytes:
+    notes = {"notes": speech.notes} if speech.notes else {}
+    return json.dumps({"sample_rate": speech.sample_rate, "seed": speech.seed, **notes}).encode()
+
+
+def _speed(engine: Engine, request: Request) -> float:
+    return engine.defaults.updated({"speed": request.options.get("speed", engine.defaults.speed)}).speed
 
 
 def _close_abandoned(submitted: "Future[Speech]") -> None:

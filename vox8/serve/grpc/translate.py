@@ -1,29 +1,21 @@
 """From the host's messages to the engine's arguments."""
 
 import json
+import os
 import re
 from collections.abc import Iterable, Mapping
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import Field
-
+from vox8.allowed_paths import AllowedPaths
 from vox8.errors import InvalidInput
 from vox8.request import Request
+from vox8.serve.grpc.options import BackendOptions, HostOptions, LlamaOptions
 from vox8.settings import DEFAULT_MODEL, LoadOptions, Options, SpeechOptions, split_options
 
 _ENTRY = re.compile(r"([^:=]*)(?:[:=](.*))?", re.DOTALL)
 _COMPANION_FOLDER = ".artifacts/"  # The host adds an entry that points here for each companion artifact.
-
-
-class HostOptions(Options):
-    """Names that the stock backend or the host itself put among a model's options."""
-
-    prompt_text: str = Field(default="", description="The stock name for `ref_text`.")
-    denoise: bool = Field(default=False, description="Only `false`: there is no denoiser.")
-    streaming: bool = Field(default=False, description="Whole and streamed audio are the same here.")
-    voice_cloning: bool = Field(default=True, description="Read by the host.")
 
 
 class LoadOrder(NamedTuple):
@@ -31,29 +23,39 @@ class LoadOrder(NamedTuple):
 
     model: str | Path
     options: Mapping[str, object]
+    backend: BackendOptions
+    models_folder: Path | None  # only if the host's message shows it
+
+    def path_of(self, name: str) -> Path:
+        """Where a path in the YAML leads."""
+        return Path(str(self.options.get("models_dir", "")), os.path.expanduser(name))  # noqa: PTH111 - never raises
 
 
 def load_order(message: Any) -> LoadOrder:
     """The `options` list wins over `engine_args`, and that over the YAML keys that all backends share."""
-    root = _models_folder(message)
+    models_folder = _models_folder(message)
+    root = models_folder or (Path(message.ModelFile).parent if message.ModelFile else None)
     chosen = _engine_args(message.EngineArgs) | parse_entries(message.Options)
-    options = _shared_keys(message, root) | _without_host_names(chosen, LoadOptions, SpeechOptions)
+    options = _shared_keys(message, root)
+    options |= _without_host_names(chosen, LoadOptions, SpeechOptions, BackendOptions, LlamaOptions)
+    backend, _, load, speech = split_options(options, BackendOptions, LlamaOptions, LoadOptions, SpeechOptions)
+    options = load | speech
     for name in ("voices_dir", "lora"):
         if root and isinstance(path := options.get(name), str) and path:
             options[name] = root / path
     # With no Model, ModelFile may be the models folder itself.
-    if message.ModelFile and Path(message.ModelFile, "" if message.Model else "config.json").exists():
-        return LoadOrder(Path(message.ModelFile), options)
-    return LoadOrder(message.Model or DEFAULT_MODEL, options)
+    on_disk = message.ModelFile and Path(message.ModelFile, "" if message.Model else "config.json").exists()
+    model = Path(message.ModelFile) if on_disk else message.Model or DEFAULT_MODEL
+    return LoadOrder(model, options, BackendOptions().updated(backend), models_folder)
 
 
-def speech_request(message: Any, whole: bool) -> Request:
+def speech_request(message: Any, clips: AllowedPaths, whole: bool) -> Request:
     """`params` win over the fields, which may hold nothing but the YAML's defaults."""
     fields = {"voice": message.voice, "language": message.language, "instructions": message.instructions}
     options: dict[str, object] = {name: value for name, value in fields.items() if value}
     if message.params:
         options |= _without_host_names(dict(message.params), SpeechOptions)
-    return Request(message.text, options, allow_paths=True, whole=whole)
+    return Request(message.text, options, allow_paths=clips, whole=whole)
 
 
 def parse_entries(entries: Iterable[str]) -> dict[str, object]:
@@ -67,7 +69,7 @@ def parse_entries(entries: Iterable[str]) -> dict[str, object]:
 
 
 def _switch(name: str) -> bool:
-    for table in (HostOptions, LoadOptions, SpeechOptions):
+    for table in (HostOptions, BackendOptions, LoadOptions, SpeechOptions):
         if name in table.model_fields and table.model_fields[name].annotation is not bool:
             raise InvalidInput(f"option {name} needs a value: write {name}:VALUE")
     return True
@@ -99,14 +101,12 @@ def _models_folder(message: Any) -> Path | None:
     """A worker with shared models sends no ModelPath."""
     if message.ModelPath:
         return Path(message.ModelPath)
-    if not message.ModelFile:
-        return None
     before, marker, _ = message.ModelFile.partition(f"/{_COMPANION_FOLDER}")
     if marker:
         return Path(before)
-    if message.ModelFile.endswith(f"/{message.Model}"):
+    if message.Model and message.ModelFile.endswith(f"/{message.Model}"):
         return Path(message.ModelFile.removesuffix(message.Model))
-    return Path(message.ModelFile).parent
+    return None
 
 
 def _shared_keys(message: Any, root: Path | None) -> dict[str, object]:
