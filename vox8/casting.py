@@ -1,6 +1,7 @@
 """Finding the one speaker who reads every segment of a request."""
 
 from collections.abc import Generator
+from dataclasses import replace
 
 from vox8.errors import InvalidInput
 from vox8.reading import derived_seed
@@ -30,10 +31,10 @@ class Casting:
         self._studio, self._voice, self._options, self._seed = studio, voice, options, seed
         self._own_style = own_style
         self.mode = "none"  # of the first segment
-        self.notes = clip_notes(voice.clip) if voice.clip else []
+        self.notes = clip_notes(voice.recording) if voice.recording else []
         self._pinned_by: CloneMode = "reference"  # how the model's own speech is cloned
         stock = voice.description == STOCK_VOICES.get(voice.name)
-        self._design = "" if voice.clip or stock else bare_description(voice.description)
+        self._design = "" if voice.recording or stock else bare_description(voice.description)
         if (options.instructions or self._design) and not studio.info.takes_style:
             raise InvalidInput("this model takes no instructions, and cannot design a voice from a description")
 
@@ -42,9 +43,9 @@ class Casting:
         voice, options, info = self._voice, self._options, self._studio.info
         instructions = options.instructions if self._own_style or not script.description else ""
         style = ", ".join(filter(None, (bare_description(instructions), script.description))) or self._design
-        if voice.clip:
+        if voice.recording:
             speaker, self.notes = cloned_speaker(
-                voice.clip, voice.transcript, style, line.text, script.language, options.clone_mode, info
+                voice.recording, voice.transcript, style, line.text, script.language, options.clone_mode, info
             )
             self.mode = speaker.mode
             return speaker
@@ -59,8 +60,12 @@ class Casting:
             anchor = Anchor(voice.name, style)
         else:
             anchor = Anchor(voice.name, bare_description(voice.description))
-        stored = None if voice.name == RANDOM else self._studio.anchors.get(anchor)
+        studio = self._studio
+        stored = None if voice.name == RANDOM else voice.clip or studio.anchors.get(anchor)
         clip = stored or (yield from self._record(caller, anchor))
+        if self._design and voice.name and not voice.clip and (kept := studio.anchors.get(anchor)):
+            pinned = replace(voice, clip=kept._replace(pinned=True))
+            yield from studio.in_background(caller, lambda: studio.voices.pin(pinned, info.clip_encoder))
         return speaker_in(self._pinned_by, clip, anchor.passage, style)
 
     def may_drop_transcript(self, speaker: Speaker) -> bool:

@@ -1,5 +1,6 @@
 """The engine behind every front: load a model, turn requests into speech, close."""
 
+import logging
 import os
 import secrets
 from collections.abc import Iterable, Mapping
@@ -9,7 +10,7 @@ from typing import TypeVar
 
 from vox8.audio.effects import shape
 from vox8.casting import Casting
-from vox8.errors import InvalidInput, LoadError
+from vox8.errors import InvalidInput, LoadError, StorageError
 from vox8.models import load_runner
 from vox8.models.folder import read_config
 from vox8.narration import Narration
@@ -26,12 +27,22 @@ from vox8.voices.finder import VoiceFinder
 from vox8.voices.library import name_key
 from vox8.voices.voice import DEFAULT, RANDOM, Voice
 
+log = logging.getLogger(__name__)
+
 Kind = TypeVar("Kind", bound=Speech)
 
 
 class Engine:
     def __init__(self, model: str | Path = DEFAULT_MODEL, **options: object) -> None:
-        """`model` is a folder, a GGUF file, a hub id or "demo". `options` are load options and speech defaults."""
+        """`model` is a folder, a GGUF file, a hub id or "demo". `options` are load options and speech defaults.
+
+        A host that loads a model again passes the last engine's `default_voice` as `fallback_voice`.
+        """
+        fallback = options.get("fallback_voice")
+        self.default_voice = fallback if isinstance(fallback, Voice) else None  # as it was last read
+        self._default_is_lost = False
+        if self.default_voice:
+            del options["fallback_voice"]
         load, speech = split_options(options, LoadOptions, SpeechOptions)
         self.options = LoadOptions().updated(load)
         self.defaults = SpeechOptions().updated(_given(speech))
@@ -41,11 +52,12 @@ class Engine:
         self._refuse_foreign(speech)
         self.voices = VoiceLibrary(self.options.voices_dir, self.info.folder / "voices")
         self._segment_seconds = _segment_seconds(self.info.folder) or self.info.segment_seconds
-        self._studio = Studio(self.runner, self.options, self.voices.folder)
+        path = Path(model).expanduser()
+        self._studio = Studio(self.runner, self.options, self.voices, path if path.is_file() else self.info.folder)
         self.scheduler = self._studio.scheduler
         self._finder = VoiceFinder(self.voices, self.info, self._studio.encode, self.options.models_dir)
         try:
-            self._finder.named(self.defaults.voice, allow_paths=True)
+            self._read_default_voice()
         except BaseException:
             self.close()
             raise
@@ -116,6 +128,18 @@ class Engine:
         chunks = shape(narration.chunks(), self.info.sample_rate, options)
         return kind(narration, chunks, options.sample_rate or self.info.sample_rate, seed)
 
+    def _read_default_voice(self) -> Voice:
+        """If its file has been deleted or damaged since the load, the voice that was last read keeps speaking."""
+        try:
+            self.default_voice, self._default_is_lost = self._finder.named(self.defaults.voice, allow_paths=True), False
+        except (InvalidInput, StorageError) as error:
+            if self.default_voice is None:
+                raise
+            if not self._default_is_lost:
+                log.warning("the default voice speaks from memory, and the next start will fail: %s", error)
+            self._default_is_lost = True
+        return self.default_voice
+
     def _refuse_foreign(self, names: Iterable[str]) -> None:
         """A saved voice's settings are spared: it serves every model, and each reads its own."""
         if foreign := self._foreign_options.intersection(names):
@@ -130,12 +154,12 @@ class Engine:
         elif own:
             voice = self._finder.named(options.voice, request.allow_paths)
         else:
-            voice = self._finder.named(self.defaults.voice, allow_paths=True)
-        if "ref_text" in given and not voice.clip:
+            voice = self._read_default_voice()
+        if "ref_text" in given and not voice.recording:
             raise InvalidInput("ref_text is a clip's transcript, but the voice has no clip")
         is_default, is_bare = not own and request.clip is None, not (voice.name or voice.transcript)
         inherited = is_default if self.defaults.voice else is_bare
-        if voice.clip and options.ref_text and ("ref_text" in given or inherited):
+        if voice.recording and options.ref_text and ("ref_text" in given or inherited):
             return replace(voice, transcript=options.ref_text)
         return voice
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from vox8.audio.compress import gathered
+from vox8.audio.effects import resampled
 from vox8.audio.encode import format_of
 from vox8.reading import BACKLOG_SECONDS
 from vox8.runner import Samples
@@ -54,10 +55,16 @@ class Speech:
         return np.concatenate([np.zeros(0, np.float32), *self])
 
     def save(self, path: str | Path) -> None:
-        """Writes the rest of the audio, whole or not at all, in the format that the extension names."""
+        """Writes the rest of the audio, whole or not at all, in the format that the extension names.
+
+        It is resampled if the format cannot hold `sample_rate`.
+        """
         self._narration.whole = True
         with self:
-            format_of(Path(path)).save(Path(path), self, self.sample_rate)
+            audio_format = format_of(Path(path))
+            rate = audio_format.nearest_rate(self.sample_rate)
+            chunks = resampled(iter(self), self.sample_rate, rate)
+            audio_format.save(Path(path), (chunk for chunk in chunks if chunk is not None), rate)
 
     def close(self) -> None:
         """Safe from any thread, and more than once."""

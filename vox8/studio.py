@@ -9,11 +9,14 @@ import numpy as np
 
 from vox8.audio.clip import SHORTEST_SECONDS, Recording, trim
 from vox8.errors import Cancelled, DeviceLost, SynthesisError
+from vox8.models.digest import model_digest
 from vox8.reading import Reading
 from vox8.runner import Runner, Samples, Take
 from vox8.scheduler import Caller, Scheduler
 from vox8.settings import LoadOptions
+from vox8.voices import VoiceLibrary
 from vox8.voices.anchors import AnchorStore
+from vox8.voices.legacy import path_keys
 from vox8.voices.voice import Clip
 from vox8.wakeup import Wakeup
 
@@ -21,11 +24,12 @@ Result = TypeVar("Result")
 
 
 class Studio:
-    def __init__(self, runner: Runner, options: LoadOptions, voices_dir: Path) -> None:
-        self.runner, self.info = runner, runner.info
-        adapters = [(str(adapter.path.resolve()), adapter.scale) for adapter in options.lora]
-        model = f"{self.info.folder.resolve()} {adapters}"
-        self.anchors = AnchorStore(voices_dir / ".speakers", model, self.info.clip_encoder)
+    def __init__(self, runner: Runner, options: LoadOptions, voices: VoiceLibrary, weights: Path) -> None:
+        """`weights` is the model's folder, or its GGUF file."""
+        self.runner, self.info, self.voices = runner, runner.info, voices
+        store, digest = voices.folder / ".speakers", model_digest(weights, options.lora)
+        earlier = path_keys(store, self.info.folder, options.lora, digest)
+        self.anchors = AnchorStore(store, digest, self.info.clip_encoder, earlier)
         self.scheduler = Scheduler(runner, options.max_queue)
         self._background = ThreadPoolExecutor(1, "vox8-voices")
         self._closed = False

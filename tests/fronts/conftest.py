@@ -26,7 +26,9 @@ def serve(hummer, tmp_path):
 
         def start(engine=None, **options):
             load_options = {"voices_dir": tmp_path / "voices", **(engine or {})}
-            return stack.enter_context(serving(lambda: humming_engine(hummer, **load_options), **options))
+            return stack.enter_context(
+                serving(lambda **more: humming_engine(hummer, **load_options, **more), **options)
+            )
 
         yield start
 

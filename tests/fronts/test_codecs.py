@@ -1,6 +1,8 @@
 """The processes in which the server encodes."""
 
 import asyncio
+import os
+import signal
 import subprocess
 import sys
 
@@ -65,14 +67,25 @@ def test_a_dead_process_breaks_its_streams_off_and_is_replaced(server, hummer):
     hummer.hold_after(4)
     with pytest.raises(httpx.RemoteProtocolError), server.client.stream("POST", "/v1/audio/speech", json=MP3) as broken:
         for worker in server.codecs.workers:
-            worker.process.kill()
-            worker.process.wait()
+            os.kill(worker.pid.result(), signal.SIGKILL)
         hummer.resume()
         broken.read()
     assert len(decode(server.client.post("/v1/audio/speech", json=MP3).content)[0]) >= 6 * PATCH
 
 
 def test_the_processes_end_with_a_server_that_is_killed():
-    program = "import os; from vox8.serve.http.codecs import Codecs; held = Codecs(8); os.kill(os.getpid(), 9)"
+    program = (
+        "import os; from vox8.serve.http.codecs import Codecs; held = Codecs(8); "
+        "[worker.pid.result() for worker in held.workers]; os.kill(os.getpid(), 9)"
+    )
     # They share its output, which therefore ends only when the last of them has gone.
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60).stderr == b""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert ended.returncode == -9 and b"Traceback" not in ended.stderr
+
+
+def test_a_process_ignores_the_signals_of_its_group_and_has_no_torch(codecs):
+    worker = codecs.workers[0]
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        os.kill(worker.pid.result(), number)
+    modules = worker.pool.submit(eval, "set(__import__('sys').modules)").result()
+    assert "av" in modules and "torch" not in modules

@@ -79,6 +79,8 @@ def test_every_llama_field_reaches_the_model(server, hummer):
 def test_the_openai_client_gets_each_format_while_it_is_being_made(sdk, hummer, name):
     hummer.hold_after(4)
     request = {"model": "tts-1", "voice": "default", "input": TEXT, "response_format": name}
+    if name == "flac":
+        request["stream_format"] = "audio"
     with sdk.audio.speech.with_streaming_response.create(**request) as response:
         pieces, early = response.iter_bytes(), b""
         while len(early) < 1000:

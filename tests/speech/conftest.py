@@ -14,7 +14,8 @@ def humming(tmp_path, monkeypatch):
 
     def make(info=None, **options):
         monkeypatch.setattr(
-            "vox8.engine.load_runner", lambda _, load, __: HummingRunner(tmp_path, load.slots, **info or {})
+            "vox8.engine.load_runner",
+            lambda _, load, __: HummingRunner(**{"folder": tmp_path, "slots": load.slots} | (info or {})),
         )
         engines.append(Engine("demo", **{"voices_dir": tmp_path / "saved"} | options))
         return engines[-1]

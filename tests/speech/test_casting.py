@@ -108,7 +108,7 @@ def test_stored_speakers_are_bounded_and_named_ones_stay(humming, monkeypatch):
     engine = humming()
     for instructions in ("", "one", "two", "three", "four"):
         engine.say("Hello.", instructions=instructions).samples()
-    kinds = [path.name.partition("-")[0] for path in (engine.voices.folder / ".speakers").iterdir()]
+    kinds = [path.name.partition("-")[0] for path in (engine.voices.folder / ".speakers").glob("*/*")]
     assert sorted(kinds) == ["described", "described", "named"]
 
 

@@ -1,4 +1,6 @@
+import io
 import struct
+import wave
 
 import numpy as np
 import pytest
@@ -123,3 +125,36 @@ def test_a_damaged_clip_is_read_or_refused(originals, which, changes, kept):
 def test_pcm16_rounds_and_clips():
     samples = np.array([0, 0.5, -1, 1, 7, -7, 0.6 / 32767], np.float32)
     assert struct.unpack("<7h", pcm16(samples)) == (0, 16384, -32767, 32767, 32767, -32767, 1)
+
+
+def wav_of(*channels):
+    with wave.open(file := io.BytesIO(), "wb") as out:
+        out.setparams((len(channels), 2, 16000, 0, "NONE", ""))
+        out.writeframes(pcm16(np.stack(channels, 1)))
+    return file.getvalue()
+
+
+SPEECH, HISS, RUMBLE = tone(1, 800, 16000), tone(1, 3000, 16000) / 100, 2 * tone(1, 30, 16000)
+
+
+@pytest.mark.parametrize(
+    ("channels", "wanted"),
+    [
+        ((SPEECH, -SPEECH), SPEECH),
+        ((0 * SPEECH, SPEECH), SPEECH),
+        ((HISS, HISS, SPEECH, 0 * SPEECH, HISS, HISS), SPEECH),
+        ((HISS, HISS, SPEECH, RUMBLE, HISS, HISS), SPEECH),
+        ((SPEECH, SPEECH / 5), 0.6 * SPEECH),
+        ((SPEECH, 100 * HISS), (SPEECH + 100 * HISS) / 2),
+    ],
+)
+def test_a_downmix_keeps_the_speech_and_ordinary_stereo_is_averaged(channels, wanted):
+    np.testing.assert_allclose(read_clip(wav_of(*channels), 16000).samples, wanted, atol=1e-4)
+
+
+def test_an_mp3_may_change_rate_and_layout_midway():
+    parts = [(200, 44100, "stereo"), (300, 22050, "mono")]
+    joined = b"".join(audio_file(tone(2, hertz, rate), rate, "mp3", "libmp3lame", kind) for hertz, rate, kind in parts)
+    samples = read_clip(joined, 16000).samples
+    assert len(samples) / 16000 == pytest.approx(4, abs=0.25)
+    assert [median_pitch(half, 16000) for half in np.array_split(samples, 2)] == pytest.approx([200, 300], rel=0.03)

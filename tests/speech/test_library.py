@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.speech.conftest import seeded
 from tests.speech.fake import spoken_clip
 from vox8.cli import main
-from vox8.errors import InvalidInput
+from vox8.errors import InvalidInput, StorageError
 from vox8.voices import UnknownVoice, VoiceEntry, VoiceExists, VoiceLibrary, file
 from vox8.voices.library import read_notes
 
@@ -79,7 +79,7 @@ def test_a_full_disk_keeps_the_old_voice(library, monkeypatch):
 
     library.add("anna", description="first")
     monkeypatch.setattr("os.fsync", fail)
-    with pytest.raises(InvalidInput, match="No space"):
+    with pytest.raises(StorageError, match="No space"):
         library.add("anna", description="second", replace=True)
     assert saved(library)[0].description == "first" and not list(library.folder.glob("*.part"))
 

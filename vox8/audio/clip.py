@@ -2,13 +2,15 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from io import BytesIO
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from vox8.audio.downmix import downmix
 from vox8.errors import InvalidInput
 from vox8.runner import Samples
 
@@ -32,6 +34,8 @@ _OPEN_OPTIONS = {
 # Only WAV's demuxer takes `max_size`, which later PyAV releases remark on.
 warnings.filterwarnings("ignore", "The demuxer did not use", module=__name__)
 _UNREADABLE = "the clip is not audio that can be read: use WAV, mp3, m4a, flac, ogg or webm"
+_MOST_PARTS = 256  # with a rate or a layout of their own, each of which needs a new resampler
+_MOST_CHANNELS = 8  # that are held apart until the end; more would take too much memory
 _FRAMES_A_SECOND = 50
 _MARGIN_FRAMES = 20  # of the silence around the speech, which holds its breaths
 _EARLIEST_CUT_SECONDS = 24
@@ -84,8 +88,7 @@ def trim(samples: Samples, rate: int) -> Recording:
 def _decode(data: bytes, rate: int) -> Samples:
     import av
 
-    resampler, seconds = av.AudioResampler("flt", rate=rate), 0.0
-    frames: list[Samples] = []
+    parts: list[Samples] = []
     # Windows writes tags in its own code page. Later PyAV releases bear that unasked.
     tags: dict[str, Any] = {"metadata_errors": "ignore"} if hasattr(av.container.Container, "metadata_errors") else {}
     try:
@@ -94,7 +97,26 @@ def _decode(data: bytes, rate: int) -> Samples:
                 raise InvalidInput("the clip has no audio track")
             if not container.streams.audio[0].codec_context:  # PyAV would crash the process on the first packet.
                 raise InvalidInput(_UNREADABLE)
-            for frame in _frames(container):
+            # Joined mp3 files may change rate or layout midway.
+            runs = groupby(_frames(container), lambda frame: (frame.sample_rate, frame.layout.name, frame.format.name))
+            for _, frames in runs:
+                if len(parts) == _MOST_PARTS:
+                    raise InvalidInput(_UNREADABLE)
+                parts.append(_mono(frames, rate))
+    except (av.FFmpegError, ValueError, OSError):
+        raise InvalidInput(_UNREADABLE) from None
+    if not any(map(len, parts)):
+        raise InvalidInput("the clip is empty")
+    return np.concatenate(parts)
+
+
+def _frames(container: Any) -> Iterator[Any]:
+    import av
+
+    seconds = 0.0
+    for packet in container.demux(audio=0):
+        with suppress(av.InvalidDataError):  # Tags and cover art often trail an mp3's last frame.
+            for frame in packet.decode():
                 if frame.sample_rate > MAX_CLIP_RATE:
                     raise InvalidInput(f"the clip's sample rate is above {MAX_CLIP_RATE // 1000} kHz")
                 seconds += frame.samples / max(1, frame.sample_rate)
@@ -102,22 +124,16 @@ def _decode(data: bytes, rate: int) -> Samples:
                     raise InvalidInput(
                         f"the clip is longer than {MAX_CLIP_SECONDS} s; cut it to {USED_SECONDS} s or less"
                     )
-                frames += map(_mono, resampler.resample(frame))
-            frames += map(_mono, resampler.resample(None))
-    except (av.FFmpegError, ValueError, OSError):
-        raise InvalidInput(_UNREADABLE) from None
-    if not frames:
-        raise InvalidInput("the clip is empty")
-    return np.concatenate(frames)
+                yield frame
 
 
-def _frames(container: Any) -> Iterator[Any]:
+def _mono(frames: Iterable[Any], rate: int) -> Samples:
+    """Resamples and downmixes frames that share one rate and layout."""
     import av
 
-    for packet in container.demux(audio=0):
-        with suppress(av.InvalidDataError):  # Tags and cover art often trail an mp3's last frame.
-            yield from packet.decode()
-
-
-def _mono(frame: Any) -> Samples:
-    return frame.to_ndarray().reshape(frame.samples, -1).mean(1)
+    resampler, blocks = av.AudioResampler("flt", rate=rate), []
+    for frame in chain(frames, [None]):
+        for each in resampler.resample(frame):
+            block = each.to_ndarray().reshape(each.samples, -1)
+            blocks.append(block if block.shape[1] <= _MOST_CHANNELS else block.mean(1, keepdims=True))
+    return downmix(np.concatenate(blocks)) if blocks else np.zeros(0, np.float32)

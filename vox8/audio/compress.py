@@ -4,7 +4,6 @@ A piece's codec starts a little early and ends a little late, and those packets 
 frames, so the bytes do not depend on how the audio arrives.
 """
 
-import os
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,11 +13,12 @@ from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from vox8.cpus import usable_cpus
 from vox8.runner import Samples
 
 _PIECE_FRAMES, _EARLY_FRAMES, _LATE_FRAMES = 256, 16, 4
 _PIECE_SECONDS = 6  # about, at 48 kHz
-_THREADS = min(8, len(os.sched_getaffinity(0)))  # More would only wait for the interpreter lock.
+_THREADS = min(8, usable_cpus())  # More would only wait for the interpreter lock.
 _NO_SAMPLES = np.zeros(0, np.float32)
 
 Idle = TypeVar("Idle", None, Samples)

@@ -20,14 +20,17 @@ def shape(stream: Stream, rate: int, options: SpeechOptions) -> Stream:
     """At default options this is `stream` itself."""
     if options.speed != 1:
         stream = _through(stream, _Tempo(rate, options.speed))
-    if options.sample_rate not in (None, rate):
-        stream = _through(stream, _resampler(rate, options.sample_rate or rate))
+    stream = resampled(stream, rate, options.sample_rate or rate)
     if options.gain_db:
         factor = 10 ** (options.gain_db / 20)
         stream = (None if chunk is None else _amplified(chunk, factor) for chunk in stream)
     if fade := round(options.fade_out * (options.sample_rate or rate)):
         stream = _through(stream, _FadeOut(fade))
     return stream
+
+
+def resampled(stream: Stream, rate: int, new_rate: int) -> Stream:
+    return stream if new_rate == rate else _through(stream, _resampler(rate, new_rate))
 
 
 def _through(stream: Stream, stage: Callable[[Samples | None], Samples]) -> Stream:

@@ -10,7 +10,7 @@ from typing import IO, NamedTuple, Protocol, cast
 from vox8.audio.compress import Codec, Compressor, gathered
 from vox8.audio.pcm import pcm16
 from vox8.errors import InvalidInput
-from vox8.files import draft_of
+from vox8.files import draft_of, replace_file
 from vox8.runner import Samples
 
 _UNKNOWN_SIZE = 0xFFFFFFFF  # what players take for "until the stream ends"
@@ -41,14 +41,23 @@ class Format(NamedTuple):
         """Whether long audio is encoded faster if it is `gathered`."""
         return bool(self.codec and self.codec.in_pieces)
 
-    def check_rate(self, sample_rate: int) -> None:
-        if self.codec:
-            import av
+    def nearest_rate(self, sample_rate: int) -> int:
+        """The lowest rate that the format can hold with no loss, or else its highest."""
+        rates = self._rates() or [sample_rate]
+        return next((rate for rate in rates if rate >= sample_rate), rates[-1])
 
-            rates = av.Codec(self.codec.name, "w").audio_rates
-            if rates and sample_rate not in rates:
-                choices = ", ".join(map(str, sorted(rates)))
-                raise InvalidInput(f"{self.name} cannot hold a sample_rate of {sample_rate}; choose from {choices}")
+    def check_rate(self, sample_rate: int) -> None:
+        if self.nearest_rate(sample_rate) != sample_rate:
+            choices = ", ".join(map(str, self._rates()))
+            raise InvalidInput(f"{self.name} cannot hold a sample_rate of {sample_rate}; choose from {choices}")
+
+    def _rates(self) -> list[int]:
+        """None are listed for a format that holds any."""
+        if not self.codec:
+            return []
+        import av
+
+        return sorted(av.Codec(self.codec.name, "w").audio_rates or ())
 
     def encoder(self, sink: IO[bytes], sample_rate: int) -> Encoder:
         self.check_rate(sample_rate)
@@ -76,7 +85,7 @@ class Format(NamedTuple):
         with draft_of(path) as draft:
             with draft.open("xb") as file:
                 self.write(file, chunks, sample_rate)
-            draft.replace(path)
+            replace_file(draft, path)
         return None
 
 

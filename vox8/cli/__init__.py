@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from vox8.errors import InvalidInput, Vox8Error
 
 COMMANDS = ("say", "check", "serve", "backend", "voices", "quantize", "validate", "compare")
+_SIGPIPE = 13  # Windows has no name for it.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(args.run_command(args))
     except BrokenPipeError:  # The player quit. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return 128 + _SIGPIPE
     except (Vox8Error, OSError) as error:
         print(f"vox8: {error}", file=sys.stderr)
         return 2 if isinstance(error, InvalidInput) else 1

@@ -5,8 +5,6 @@ The scheme `static` is W8A8: one scale for each weight and one for each input, c
 """
 
 import argparse
-import signal
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +12,7 @@ from vox8.cli.flags import add_option_flags, chosen_options
 from vox8.errors import InvalidInput
 from vox8.quant.material import Material
 from vox8.settings import LoadOptions
+from vox8.signals import on_termination
 
 if TYPE_CHECKING:
     from vox8.quant.policy import Calibration
@@ -42,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_option_flags(parser, LoadOptions, without=LoadOptions.model_fields.keys() - _USED_OPTIONS)
 
 
+@on_termination()
 def run(args: argparse.Namespace) -> int:
     options = LoadOptions().updated(chosen_options(args))
     if args.scheme != "static" and (args.text or args.voice or args.patches is not None):
@@ -50,9 +50,6 @@ def run(args: argparse.Namespace) -> int:
 
     from vox8.models.voxcpm2.artifact import write_artifact
 
-    for stop in (signal.SIGTERM, signal.SIGHUP):  # As an exception, which clears the unfinished folder away.
-        if signal.getsignal(stop) == signal.SIG_DFL:
-            signal.signal(stop, lambda number, _: sys.exit(128 + number))
     policy = write_artifact(args.source, args.out, options, material)
     size = sum(path.stat().st_size for path in args.out.expanduser().rglob("*") if path.is_file())
     print(f"Wrote {args.out}: {len(policy.fp8_modules)} FP8 linears, scheme {policy.scheme}, {size:,} bytes")

@@ -21,6 +21,7 @@ from vox8.files import utf8_text
 from vox8.request import Request
 from vox8.runner import Samples
 from vox8.settings import DEFAULT_MODEL, LoadOptions, SpeechOptions, split_options
+from vox8.signals import on_termination
 
 if TYPE_CHECKING:
     from vox8.cli.remote import RemoteSpeech
@@ -51,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_option_flags(parser, SpeechOptions, LoadOptions)
 
 
+@on_termination()
 def run(args: argparse.Namespace) -> int:
     # Every mistake that can be found without the model is found before it loads.
     load_options, options = split_options(chosen_options(args), LoadOptions, SpeechOptions)
@@ -66,6 +68,8 @@ def run(args: argparse.Namespace) -> int:
         raise InvalidInput(f"--{flag} cannot go with --url: the server has loaded its model already")
     _check_destinations([path for path in (args.output, args.srt) if path not in (None, _STANDARD_STREAM)], args)
     clip = args.reference_audio.read_bytes() if args.reference_audio else None
+    if clip == b"":
+        raise InvalidInput(f"the clip {args.reference_audio} is empty")
     request = Request(_read_text(args), options, clip, allow_paths=True, whole=not piped)
 
     with ExitStack() as stack:

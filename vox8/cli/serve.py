@@ -13,6 +13,7 @@ import os
 from vox8.cli.flags import add_model_flag, add_option_flags, chosen_options
 from vox8.serve.http.options import ENVIRONMENT, ServerOptions
 from vox8.settings import LoadOptions, SpeechOptions, split_options
+from vox8.signals import on_termination
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_option_flags(parser, ServerOptions, LoadOptions, SpeechOptions)
 
 
+@on_termination()
 def run(args: argparse.Namespace) -> int:
     flags, load, speech = split_options(chosen_options(args), ServerOptions, LoadOptions, SpeechOptions)
     inherited = {name: value for name, variable in ENVIRONMENT.items() if (value := os.environ.get(variable))}
@@ -32,5 +34,5 @@ def run(args: argparse.Namespace) -> int:
 
     # Looked up once, so that a load after an idle unload needs no network and finds the same weights.
     path = functools.cache(lambda: find_model(args.model))
-    Server(lambda: Engine(path(), **load, **speech), options).run_until_stopped()
+    Server(lambda **more: Engine(path(), **load, **speech, **more), options, args.model).run_until_stopped()
     return 0

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from vox8.cli.flags import add_model_flag, add_option_flags, chosen_options
 from vox8.errors import InvalidInput
 from vox8.settings import LoadOptions
+from vox8.signals import on_termination
 
 if TYPE_CHECKING:
     from vox8.voices import VoiceLibrary
@@ -53,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_option_flags(encode, LoadOptions)
 
 
+@on_termination()
 def run(args: argparse.Namespace) -> int:
     args.act(args)
     return 0

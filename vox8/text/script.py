@@ -96,7 +96,7 @@ class Script:
                 yield None
 
     def largest_line(self, first: Line) -> str:
-        """Estimates the text of the line with the most tokens. Text that is not written yet is taken to be like `first`."""
+        """Estimates the line with the most tokens. Text that is not written yet is taken to be like `first`."""
         if first.last:
             return first.spoken
         seconds = self._limit + TINY_SECONDS

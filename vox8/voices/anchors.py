@@ -5,20 +5,24 @@ once, and everything is cloned from that. The result is stored, as a GPU's round
 draw another speaker after a restart.
 """
 
-import hashlib
+import contextlib
 import logging
+import os
+import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from vox8.errors import InvalidInput
 from vox8.text.marks import pattern
 from vox8.voices import file
+from vox8.voices.legacy import name_digest
 from vox8.voices.memo import Memo
 from vox8.voices.voice import DEFAULT, Clip, Voice
 
 log = logging.getLogger(__name__)
 
-STORED_ANCHORS = 1000  # of descriptions, about 0.1 MB each; those that were read longest ago go first
+STORED_ANCHORS = 1000  # of descriptions, about 0.1 MB each; those that were used longest ago go first
 _CACHED_ANCHORS = 64
 
 # Changing a passage, or how the seed is drawn, gives everyone new speakers. The demo model knows these English words.
@@ -39,47 +43,70 @@ class Anchor(NamedTuple):
 
     @property
     def seed(self) -> int:
-        return int(_digest(*self)[:15], 16)
+        return int(name_digest(*self)[:15], 16)
 
 
 class AnchorStore:
-    def __init__(self, folder: Path, model: str, encoder: str) -> None:
-        """`model` tells these weights from others that share the folder."""
-        self._folder, self._model, self._encoder = folder, model, encoder
+    def __init__(self, folder: Path, model: str, encoder: str, path_keys: Sequence[str] = ()) -> None:
+        """`model` is a digest of the weights. Speakers that were stored under one of `path_keys` are carried over."""
+        self._folder, self._model, self._encoder, self._path_keys = folder, model, encoder, path_keys
         self._clips: Memo[Clip] = Memo(_CACHED_ANCHORS)
 
     def get(self, anchor: Anchor) -> Clip | None:
-        if clip := self._clips.get(anchor):
-            return clip
         path = self._path(anchor)
-        try:
-            clip = file.parse(path.read_bytes()).clip_for(self._encoder)
-        except (OSError, InvalidInput):
-            return None
-        try:
-            path.touch()
-        except OSError:
-            log.debug("cannot mark %s as used", path)
-        return clip and self._clips.keep(anchor, clip)
+        if clip := self._clips.get(anchor) or self._read(path):
+            _mark_used(path)
+            return self._clips.keep(anchor, clip)
+        for key in self._path_keys:
+            if clip := self._read(self._folder / self._name(key, anchor)):
+                return self._store(anchor, clip)
+        return None
 
     def keep(self, anchor: Anchor, clip: Clip) -> Clip:
         """Of two requests that pin one speaker at once, both get the first one's clip."""
-        if earlier := self.get(anchor):
-            return earlier
+        return self.get(anchor) or self._store(anchor, clip)
+
+    def _read(self, path: Path) -> Clip | None:
+        """A damaged file is set aside, so that it can still be restored."""
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            file.VoiceFile.of(Voice(clip=clip, transcript=anchor.passage), self._encoder).write(self._path(anchor))
-            stored = sorted(self._folder.glob("described-*"), key=lambda path: path.stat().st_mtime_ns)
-            for path in stored[:-STORED_ANCHORS]:
-                path.unlink(missing_ok=True)
+            if clip := file.parse(path.read_bytes()).clip_for(self._encoder):
+                return clip
+            raise InvalidInput("it holds no encoded clip")
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError as error:
+            log.warning("cannot read a stored speaker, who is recorded again and may differ: %s", error)
+        except InvalidInput as error:
+            aside = path.with_suffix(".damaged")
+            log.warning("a stored speaker is recorded again and may differ; the old file is %s: %s", aside, error)
+            with contextlib.suppress(OSError):
+                path.replace(aside)
+        return None
+
+    def _store(self, anchor: Anchor, clip: Clip) -> Clip:
+        path = self._path(anchor)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if not path.exists():  # One that cannot be read now may be sound.
+                file.VoiceFile.of(Voice(clip=clip, transcript=anchor.passage), self._encoder).write(path)
+            _mark_used(path)
+            stored = sorted(path.parent.glob(f"described-*{file.SUFFIX}"), key=lambda each: each.stat().st_mtime_ns)
+            for unused in stored[:-STORED_ANCHORS]:
+                unused.unlink(missing_ok=True)
         except OSError as error:
             log.warning("cannot store a speaker, who may differ after a restart; set voices_dir: %s", error)
         return self._clips.keep(anchor, clip)
 
     def _path(self, anchor: Anchor) -> Path:
+        return self._folder / self._model[:16] / self._name(self._model, anchor)
+
+    def _name(self, model: str, anchor: Anchor) -> str:
         kind = "described" if anchor.name == DEFAULT and anchor.description else "named"
-        return self._folder / f"{kind}-{_digest(self._model, self._encoder, *anchor)[:32]}{file.SUFFIX}"
+        return f"{kind}-{name_digest(model, self._encoder, *anchor)[:32]}{file.SUFFIX}"
 
 
-def _digest(*parts: str) -> str:
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()
+def _mark_used(path: Path) -> None:
+    """With an explicit time, because the file system's own clock is too coarse to order uses."""
+    now = time.time_ns()
+    with contextlib.suppress(OSError):
+        os.utime(path, ns=(now, now))

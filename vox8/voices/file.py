@@ -1,11 +1,11 @@
 """The `.voice` format: one safetensors file, so that a voice is replaced all at once and loading runs no code.
 
 Its metadata holds `Header` as JSON. Its tensors are the clip's own bytes, which suit any model, or the clip as one
-model's encoder gives it, which is small. A voice that is only a description has neither.
+model's encoder gives it, which is small. A voice that is only a description has neither until it first speaks,
+and from then on holds its pinned speaker as an encoded clip.
 """
 
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from vox8.audio.clip import MAX_CLIP_BYTES
 from vox8.errors import InvalidInput
-from vox8.files import draft_of
+from vox8.files import write_whole
 from vox8.runner import SPEAKER_VECTOR
 from vox8.voices.embedding import is_embedding, read_embedding
 from vox8.voices.voice import Clip, Voice, checked_settings
@@ -41,6 +41,7 @@ class Header(BaseModel):
     seconds: float = Field(default=0, ge=0, allow_inf_nan=False)
     complete: bool = True
     ends_cleanly: bool = True
+    pinned: bool = False  # as in `Clip`
 
 
 class VoiceFile(NamedTuple):
@@ -58,23 +59,18 @@ class VoiceFile(NamedTuple):
 
     def clip_for(self, encoder: str) -> Clip | None:
         header = self.header
-        if not self.encoded:
+        if not self.encoded or (header.pinned and header.encoder != encoder):  # The description suits any model.
             return None
         if header.encoder != encoder:
             raise InvalidInput("the voice was encoded for another model; encode its clip again with this one")
-        return Clip(self.encoded, header.seconds, header.complete, header.ends_cleanly)
+        return Clip(self.encoded, header.seconds, header.complete, header.ends_cleanly, header.pinned)
 
     def write(self, path: Path) -> None:
         """Whole or not at all."""
         tensors = {_ENCODED + name: np.ascontiguousarray(array) for name, array in (self.encoded or {}).items()}
         if self.audio:
             tensors[_AUDIO] = np.frombuffer(self.audio, np.uint8)
-        with draft_of(path) as draft:
-            with draft.open("xb") as file:
-                file.write(safetensors.numpy.save(tensors, {_KEY: self.header.model_dump_json()}))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+        write_whole(path, safetensors.numpy.save(tensors, {_KEY: self.header.model_dump_json()}))
 
 
 def checked_header(**fields: Any) -> Header:

@@ -1,24 +1,23 @@
 """A folder of voices: `.voice` files, and clips with an optional `.txt` transcript and `.json` notes beside them."""
 
-import fcntl
 import json
 import logging
 import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from vox8.audio.clip import read_clip
-from vox8.errors import InvalidInput
+from vox8.errors import InvalidInput, StorageError
 from vox8.files import utf8_text
 from vox8.text.cleanup import clean
 from vox8.voices import file
 from vox8.voices.memo import Memo
 from vox8.voices.notes import clip_notes, transcript_mismatch
-from vox8.voices.voice import DEFAULT, RANDOM, STOCK_VOICES, Clip
+from vox8.voices.voice import DEFAULT, RANDOM, STOCK_VOICES, Clip, Voice
 
 CLIP_SUFFIXES = frozenset(
     (".wav", ".mp3", ".m4a", ".mp4", ".aac", ".flac", ".ogg", ".oga", ".opus", ".webm", ".aif", ".aiff")
@@ -71,7 +70,7 @@ class VoiceLibrary:
                     log.warning("the voice %s cannot be used: %s", key, error)
                     continue
                 kind: Literal["saved", "model"] = "saved" if folder == self.folder else "model"
-                entries[key] = VoiceEntry(path.stem, kind, notes.description, notes.transcript)
+                entries[key] = VoiceEntry(_name_of(path), kind, notes.description, notes.transcript)
         return sorted(entries.values(), key=lambda entry: (entry.kind == "stock", name_key(entry.name)))
 
     def find(self, name: str) -> Files | None:
@@ -103,7 +102,19 @@ class VoiceLibrary:
             _delete(other for other in old.values() if other != path)
         why_unused = transcript_mismatch(facts, clean(header.transcript)) if facts and header.transcript else ""
         notes = clip_notes(facts, why_unused) if facts else []
-        return VoiceEntry(path.stem, "saved", header.description, header.transcript, tuple(notes))
+        return VoiceEntry(_name_of(path), "saved", header.description, header.transcript, tuple(notes))
+
+    def pin(self, voice: Voice, encoder: str) -> None:
+        """Writes a described voice's speaker into its own file, unless that has changed or holds one already."""
+        with suppress(StorageError, InvalidInput, OSError):  # The store of pinned speakers has it too.
+            path = self._listing(self.folder).get(voice.name, {}).get(file.SUFFIX)
+            if path is None or file.read_header(path).pinned:
+                return
+            with self._changing():
+                saved = file.parse(read_voice_bytes(path))
+                unchanged = (saved.header.description, saved.header.settings) == (voice.description, voice.settings)
+                if unchanged and not (saved.audio or saved.encoded):
+                    file.VoiceFile.of(voice, encoder).write(path)
 
     def remove(self, name: str) -> None:
         if name_key(name) not in self._scan(self.folder):
@@ -131,22 +142,23 @@ class VoiceLibrary:
         try:
             paths = sorted(folder.iterdir()) if folder.is_dir() else []
         except OSError as error:
-            raise InvalidInput(f"cannot read the voices in {folder}: {error.strerror}") from None
+            raise StorageError(f"cannot read the voices in {folder}: {error.strerror}") from None
         for path in paths:
             if path.suffix.lower() in _SUFFIXES and not path.name.startswith(".") and path.is_file():
-                found.setdefault(name_key(path.stem), {})[path.suffix.lower()] = path
+                found.setdefault(name_key(_name_of(path)), {})[path.suffix.lower()] = path
         return {key: files for key, files in found.items() if files.keys() - {".txt", ".json"}}
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
         """One writer at a time, across processes."""
+        from filelock import FileLock
+
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with (self.folder / ".lock").open("ab") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
+            with FileLock(self.folder / ".lock"):
                 yield
         except OSError as error:
-            raise InvalidInput(f"cannot change the voices in {self.folder}: {error.strerror}") from None
+            raise StorageError(f"cannot change the voices in {self.folder}: {error.strerror}") from None
 
 
 def name_key(name: str) -> str:
@@ -197,6 +209,14 @@ def read_text(path: Path) -> str:
     return utf8_text(data, path.name)
 
 
+def _name_of(path: Path) -> str:
+    """A file name that is not UTF-8 is read as Latin-1."""
+    try:
+        return path.stem.encode().decode()
+    except UnicodeError:
+        return os.fsencode(path.stem).decode("latin-1")
+
+
 def _checked_name(name: str) -> str:
     name = unicodedata.normalize("NFC", name.strip())
     letters = "".join(character for character in name if not unicodedata.category(character).startswith("M"))
@@ -217,6 +237,9 @@ def _checked_source(clip: bytes | None, transcript: str, description: str) -> tu
             raise InvalidInput("a voice needs a clip, with or without its transcript, or else a description")
         return file.VoiceFile(file.Header()), None
     saved = file.parse_any(clip)
+    if saved.header.pinned:  # A new description draws a new speaker.
+        same = _one_line(description) in ("", saved.header.description)
+        return saved if same else file.VoiceFile(file.Header(settings=saved.header.settings)), None
     if saved.audio is None:
         return saved, saved.clip_for(saved.header.encoder) if saved.header.seconds else None
     samples, complete, ends_cleanly = read_clip(saved.audio, _CHECKING_RATE)

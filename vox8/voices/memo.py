@@ -39,6 +39,6 @@ class Memo(Generic[Value]):
         key = (os.fspath(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         if (value := self.get(key)) is not None:
             return value
-        # One that has only just changed may change again under the same time stamp.
-        settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
+        # One that has only just changed may change again under the same time stamp. Windows' ctime is of creation.
+        settled = time.time_ns() - (status.st_mtime_ns if os.name == "nt" else status.st_ctime_ns) > _SETTLED_NS
         return self.keep(key, read()) if settled else read()

@@ -36,6 +36,7 @@ class Clip(NamedTuple):
     seconds: float
     complete: bool  # as in `Recording`
     ends_cleanly: bool
+    pinned: bool = False  # It is no recording, but the speaker that a model drew from the voice's description.
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,13 @@ class Voice:
     name: str = ""
     clip: Clip | None = None
     transcript: str = ""
-    description: str = ""  # designs the speaker if there is no clip, and is only a label if there is one
+    description: str = ""  # designs the speaker if there is no recording, and is only a label if there is one
     settings: Mapping[str, object] = field(default_factory=dict)  # `SpeechOptions` that a request may override
+
+    @property
+    def recording(self) -> Clip | None:
+        """The clip that the user gave, if any."""
+        return None if self.clip is None or self.clip.pinned else self.clip
 
 
 def checked_settings(settings: Mapping[str, object]) -> dict[str, object]:

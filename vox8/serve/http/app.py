@@ -1,5 +1,6 @@
 """Every route, behind the guards."""
 
+import mimetypes
 import time
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from vox8.errors import InvalidInput, Vox8Error
 from vox8.models.folder import read_config
 from vox8.serve.http.codecs import Codecs
 from vox8.serve.http.errors import Refusal, error_response
-from vox8.serve.http.fields import OWN_MODEL
+from vox8.serve.http.fields import OWN_MODEL, model_names
 from vox8.serve.http.guards import HEALTH_ROUTES, Guards
 from vox8.serve.http.live import Conversation
 from vox8.serve.http.metrics import Metrics
@@ -30,17 +31,17 @@ _PAGE = Path(__file__).with_name("page")
 _PAGE_POLICY = "default-src 'self'; media-src blob:; img-src 'self' data:; frame-ancestors 'none'"
 
 
-def create_app(resident: Resident, codecs: Codecs, options: ServerOptions) -> FastAPI:
+def create_app(resident: Resident, codecs: Codecs, options: ServerOptions, model: str) -> FastAPI:
     app = FastAPI(openapi_url=None)  # Its generated pages load their scripts from outside.
-    metrics = Metrics(resident)
+    metrics, names = Metrics(resident), model_names(resident.info, model)
     # The speech routes come first, because routes are tried in order.
     for path, stream_route in (("/v1/audio/speech", False), ("/v1/audio/speech/stream", True)):
-        route: Any = SpeechRoute(resident, metrics, codecs, stream_route)
+        route: Any = SpeechRoute(resident, metrics, codecs, names, stream_route)
         app.add_route(path, route, methods=["POST"])
 
     @app.websocket("/v1/audio/speech/live")
     async def live(socket: WebSocket) -> None:
-        await Conversation(socket, resident, metrics, codecs).run()
+        await Conversation(socket, resident, metrics, codecs, names).run()
 
     async def health(_: Request) -> Response:
         body = {"status": "error" if resident.lost else "ok", "engine": resident.info.family}
@@ -57,8 +58,9 @@ def create_app(resident: Resident, codecs: Codecs, options: ServerOptions) -> Fa
     async def page() -> Response:
         return FileResponse(_PAGE / "index.html", headers={"Content-Security-Policy": _PAGE_POLICY})
 
+    mimetypes.add_type("text/javascript", ".js")  # Windows' registry may call it plain text, which browsers refuse.
     app.mount("/page", StaticFiles(directory=_PAGE))
-    app.include_router(voice_routes(resident.voices))
+    app.include_router(voice_routes(resident.voices, resident.default_voice_name))
     _add_model_lists(app, resident)
     for kind in (Vox8Error, HTTPException, RequestValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _answer_error)

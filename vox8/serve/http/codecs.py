@@ -6,30 +6,33 @@ their time handing it over, and would hold up the model's thread as well.
 
 import asyncio
 import contextlib
+import importlib
 import itertools
 import math
+import multiprocessing
 import os
 import signal
-import subprocess
-import sys
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from functools import partial
-from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from vox8.audio.encode import FileEncoder, Format, StreamEncoder
+from vox8.cpus import usable_cpus
 from vox8.errors import SynthesisError, Vox8Error
+from vox8.signals import TERMINATION_SIGNALS, termination_deferred
 
 Call = Callable[..., Awaitable[Any]]  # of an encoder: the method's name, and then its arguments
 
 _SLOTS_A_PROCESS, _MOST_PROCESSES = 4, 12  # One process encodes mp3 about as fast as four slots of an H100 speak.
-_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; import av, {__name__} as codecs; codecs.serve()"
+
+_encoders: dict[int, object] = {}  # in a worker process: its open encoders
 
 
 class Codecs:
     def __init__(self, slots: int) -> None:
-        count = min(len(os.sched_getaffinity(0)), _MOST_PROCESSES, math.ceil(slots / _SLOTS_A_PROCESS))
+        count = min(usable_cpus(), _MOST_PROCESSES, math.ceil(slots / _SLOTS_A_PROCESS))
         self.workers, self._keys = [_Worker() for _ in range(count)], itertools.count()
 
     @contextlib.asynccontextmanager
@@ -42,80 +45,81 @@ class Codecs:
         worker, key = min(self.workers, key=lambda worker: worker.encoders), next(self._keys)
         worker.encoders += 1
         try:
-            await worker.call(key, "open", kind, audio_format, sample_rate)
-            yield partial(worker.call, key)
+            yield await worker.open(key, kind, audio_format, sample_rate)
         finally:
             worker.encoders -= 1
-            worker.drop(key)
+            with contextlib.suppress(RuntimeError):  # The pool is broken or closed.
+                worker.pool.submit(_run, key, "drop")
 
     def close(self) -> None:
         for worker in self.workers:
-            worker.close()
+            worker.pool.shutdown()
+
+
+class _Worker:
+    """A pool of one process, so that an encoder's calls reach its state, in order."""
+
+    def __init__(self) -> None:
+        self.encoders = 0
+        self._start()
+
+    async def open(self, key: int, *arguments: object) -> Call:
+        pool = self.pool
+        try:
+            await _call_in(pool, key, "open", *arguments)
+        except _WorkerDied:
+            if self.pool is pool:
+                self._start()
+            pool = self.pool
+            await _call_in(pool, key, "open", *arguments)
+        return partial(_call_in, pool, key)
+
+    def _start(self) -> None:
+        with termination_deferred():  # multiprocessing's resource tracker would die of the process group's SIGHUP.
+            self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _set_up_process)
+            self.pid = self.pool.submit(os.getpid)  # Starts the process now, ahead of the first request.
+
+
+class _WorkerDied(SynthesisError):
+    """An encoder's process has ended, and its state with it."""
 
 
 async def _call_here(encoder: object, method: str, *arguments: object) -> Any:
     return getattr(encoder, method)(*arguments)
 
 
-class _Worker:
-    """One thread holds every exchange, so that a cancelled call never leaves its answer for the next."""
-
-    def __init__(self) -> None:
-        self.encoders, self._thread = 0, ThreadPoolExecutor(1, "vox8-codec")
-        self._start()
-
-    async def call(self, key: int, method: str, *arguments: object) -> Any:
-        return await asyncio.wrap_future(self._thread.submit(self._exchange, key, method, arguments))
-
-    def drop(self, key: int) -> None:
-        with contextlib.suppress(RuntimeError):  # It has been closed.
-            self._thread.submit(self._exchange, key, "drop", ())
-
-    def close(self) -> None:
-        self._thread.shutdown()
-        self._stop()
-
-    def _start(self) -> None:
-        self._connection, theirs = Pipe()
-        with theirs:
-            command = sys.executable, "-I", "-c", _PROGRAM, *sys.path
-            self.process = subprocess.Popen(command, stdin=theirs.fileno(), start_new_session=True)
-
-    def _stop(self) -> None:
-        self._connection.close()
-        self.process.kill()
-        self.process.wait()
-
-    def _exchange(self, key: int, method: str, arguments: tuple[object, ...]) -> Any:
-        if method == "open" and self.process.poll() is not None:
-            self._stop()
-            self._start()
-        try:
-            self._connection.send((key, method, arguments))
-            answer = self._connection.recv()
-        except (OSError, EOFError):
-            self._stop()
-            raise SynthesisError("the audio encoder's process has died") from None
-        if isinstance(answer, Vox8Error):
-            raise answer
-        return answer
+async def _call_in(pool: ProcessPoolExecutor, key: int, method: str, *arguments: object) -> Any:
+    try:
+        # Shielded: before Python 3.12, a pool that breaks while it holds a cancelled call never fails the others.
+        return await asyncio.shield(asyncio.wrap_future(pool.submit(_run, key, method, *arguments)))
+    except BrokenExecutor:
+        raise _WorkerDied("the audio encoder's process has died") from None
 
 
-def serve() -> None:
-    """A worker's whole life. It ends only with the server's, whose open requests outlast a Ctrl-C or a SIGTERM."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    connection, encoders = Connection(sys.stdin.fileno()), dict[int, object]()
-    with contextlib.suppress(OSError, EOFError):
-        while True:
-            key, method, arguments = connection.recv()
-            answer = None
-            try:
-                if method == "open":
-                    encoders[key] = arguments[0](*arguments[1:])
-                elif method == "drop":
-                    encoders.pop(key, None)
-                else:
-                    answer = getattr(encoders[key], method)(*arguments)
-            except Exception as error:  # One encoder's failure must not end the others.
-                answer = error if isinstance(error, Vox8Error) else SynthesisError(f"encoding failed: {error!r}")
-            connection.send(answer)
+def _set_up_process() -> None:
+    """A worker ends only with the server, whose open requests outlast a Ctrl-C or a SIGTERM."""
+    for number in (signal.SIGINT, *TERMINATION_SIGNALS):
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    importlib.import_module("av")
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(0)
+
+
+def _run(key: int, method: str, *arguments: Any) -> Any:
+    try:
+        if method == "open":
+            _encoders[key] = arguments[0](*arguments[1:])
+        elif method == "drop":
+            _encoders.pop(key, None)
+        else:
+            return getattr(_encoders[key], method)(*arguments)
+    except Vox8Error:
+        raise
+    except Exception as error:
+        raise SynthesisError(f"encoding failed: {error!r}") from None
+    return None

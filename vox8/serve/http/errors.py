@@ -5,13 +5,14 @@ from typing import Any
 
 from starlette.responses import JSONResponse
 
-from vox8.errors import Cancelled, DeviceLost, InvalidInput, LoadError, Overloaded, Vox8Error
+from vox8.errors import Cancelled, DeviceLost, InvalidInput, LoadError, Overloaded, StorageError, Vox8Error
 from vox8.voices import VoiceExists
 
 _STATUSES = (
     (VoiceExists, 409, "voice_exists"),
     (InvalidInput, 400, "invalid_input"),
     (Overloaded, 429, "queue_full"),
+    (StorageError, 500, "storage_failed"),
     (LoadError, 503, "load_failed"),
     (DeviceLost, 503, "device_lost"),
     (Cancelled, 503, "cancelled"),
@@ -43,7 +44,8 @@ def as_refusal(error: BaseException) -> Refusal:
 def error_body(error: BaseException) -> dict[str, Any]:
     refusal = as_refusal(error)
     kind = _TYPES.get(refusal.status, "invalid_request_error" if refusal.status < 500 else "server_error")
-    return {"error": {"message": str(refusal), "type": kind, "param": refusal.param, "code": refusal.code}}
+    message = str(refusal).encode(errors="replace").decode()  # It may name a file whose name is not Unicode.
+    return {"error": {"message": message, "type": kind, "param": refusal.param, "code": refusal.code}}
 
 
 def error_response(error: BaseException, headers: Mapping[str, str] | None = None) -> JSONResponse:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import logging
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,9 +15,13 @@ from vox8.serve.http.audio import encoded, start
 from vox8.serve.http.codecs import Codecs
 from vox8.serve.http.errors import error_body
 from vox8.serve.http.fields import OWN_MODEL, Order, parse_object, read_order
+from vox8.serve.http.logs import without_exception_messages
 from vox8.serve.http.metrics import Metrics, Timing
 from vox8.serve.http.resident import Resident
 from vox8.speech import LiveSpeech
+
+log = logging.getLogger(__name__)
+log.addFilter(without_exception_messages)
 
 _DEFAULTS = {"model": OWN_MODEL, "response_format": "pcm_s16le"}
 _HTTP_ONLY = ("input", "stream", "stream_format")
@@ -33,9 +38,12 @@ class _Turn:
 
 
 class Conversation:
-    def __init__(self, socket: WebSocket, resident: Resident, metrics: Metrics, codecs: Codecs) -> None:
+    def __init__(
+        self, socket: WebSocket, resident: Resident, metrics: Metrics, codecs: Codecs, model_names: frozenset[str]
+    ) -> None:
         self._socket, self._resident, self._metrics, self._codecs = socket, resident, metrics, codecs
-        self._order = read_order(_DEFAULTS)
+        self._model_names = model_names
+        self._order = read_order(_DEFAULTS, model_names)
         self._turns: deque[tuple[_Turn, asyncio.Task[None]]] = deque()  # unfinished, oldest first
         self._writing: _Turn | None = None  # takes text until "end", even after a failure: half a reply is no reply
         self._count = 0
@@ -56,7 +64,7 @@ class Conversation:
         if kind == "config":
             if misplaced := [name for name in _HTTP_ONLY if name in message]:
                 raise InvalidInput(f"{misplaced[0]} has no meaning on the WebSocket")
-            self._order = read_order(_DEFAULTS | message)
+            self._order = read_order(_DEFAULTS | message, self._model_names, stream_route=True)
         elif kind == "text" and message.keys() == {"text"} and isinstance(message["text"], str):
             await self._write(message["text"])
         elif kind == "flush" and not message:
@@ -119,7 +127,7 @@ class Conversation:
             await _after(previous)
             await self._tell("error", turn=turn.number, **error_body(error))
             if not isinstance(error, Vox8Error):
-                raise
+                log.exception("a turn failed")
         finally:
             turn.speech = None
             turn.over.set()

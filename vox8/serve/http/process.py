@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import logging
+import os
 import socket
 from collections.abc import Callable
 
@@ -12,8 +13,10 @@ from vox8.engine import Engine
 from vox8.errors import DeviceLost, InvalidInput, Vox8Error
 from vox8.serve.http.app import create_app
 from vox8.serve.http.codecs import Codecs
+from vox8.serve.http.logs import without_exception_messages
 from vox8.serve.http.options import ServerOptions
 from vox8.serve.http.resident import Resident
+from vox8.signals import on_termination
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +25,10 @@ _POLL_SECONDS = 0.25
 
 
 class Server(uvicorn.Server):
-    def __init__(self, load: Callable[[], Engine], options: ServerOptions) -> None:
+    def __init__(self, load: Callable[..., Engine], options: ServerOptions, model: str = "") -> None:
+        """`load` takes further engine options. `model` is the name by which the user chose the model."""
+        for name in ("uvicorn.error", "asyncio"):
+            logging.getLogger(name).addFilter(without_exception_messages)
         self._socket = _claim_port(options)  # first, as a load may take minutes
         try:
             self.resident = Resident(load, options.idle_unload)
@@ -33,7 +39,7 @@ class Server(uvicorn.Server):
         host, port = self._socket.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         config = uvicorn.Config(
-            create_app(self.resident, self.codecs, options),
+            create_app(self.resident, self.codecs, options, model),
             lifespan="off",
             log_config=None,
             access_log=False,
@@ -48,7 +54,8 @@ class Server(uvicorn.Server):
 
     def run_until_stopped(self) -> None:
         try:
-            self.run([self._socket])
+            with on_termination(self.handle_exit):
+                self.run([self._socket])
         finally:
             self.codecs.close()
             if self.resident.engine and not self.resident.lost:
@@ -83,7 +90,8 @@ def _claim_port(options: ServerOptions) -> socket.socket:
             raise InvalidInput(f"{where} is open to the network: set VOXCPM_API_KEY, or pass --allow-no-key")
         log.warning("there is no API key: whoever reaches %s can speak, and save and delete voices", where)
     claimed = socket.socket(family, kind, protocol)
-    claimed.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    if os.name != "nt":  # There it would let two servers share the port.
+        claimed.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
         claimed.bind(address)
     except OSError as error:

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable
 
 from vox8.engine import Engine
 from vox8.models import release_memory
+from vox8.voices.voice import Voice
 
 log = logging.getLogger(__name__)
 
@@ -15,11 +16,13 @@ log = logging.getLogger(__name__)
 class Resident:
     """Loads at once. After that it is for the event loop's thread alone."""
 
-    def __init__(self, load: Callable[[], Engine], idle_seconds: float | None = None) -> None:
+    def __init__(self, load: Callable[..., Engine], idle_seconds: float | None = None) -> None:
         self._load, self._idle_seconds = load, idle_seconds
+        self._carried: dict[str, Voice] = {}  # options that one engine leaves to the next
         engine = self._settled_engine()
         self.engine: Engine | None = engine
         self.info, self.voices = engine.info, engine.voices
+        self.default_voice_name = engine.defaults.voice
         self._users = 0
         self._holds_memory = True  # also after a load that failed half way
         self._last_use = time.monotonic()
@@ -46,13 +49,15 @@ class Resident:
             async with self._changing:
                 engine, self.engine, self._holds_memory = self.engine, None, False
                 if engine:
+                    if engine.defaults.voice and engine.default_voice:
+                        self._carried = {"fallback_voice": engine.default_voice}
                     await asyncio.to_thread(engine.close)
                 del engine
                 await asyncio.to_thread(release_memory)
             log.info("unloaded the model after %g s of silence", self._idle_seconds)
 
     def _settled_engine(self) -> Engine:
-        engine = self._load()
+        engine = self._load(**self._carried)
         release_memory()
         return engine
 

@@ -15,7 +15,7 @@ from vox8.errors import Cancelled, Vox8Error
 from vox8.serve.http.audio import encoded, start, whole_file
 from vox8.serve.http.codecs import Codecs
 from vox8.serve.http.errors import error_body
-from vox8.serve.http.fields import Order, parse_object, read_order
+from vox8.serve.http.fields import Order, is_openai_sdk, parse_object, read_order
 from vox8.serve.http.metrics import Metrics, Timing
 from vox8.serve.http.resident import Resident
 from vox8.speech import Speech
@@ -32,10 +32,13 @@ class SpeechRoute:
     resident: Resident
     metrics: Metrics
     codecs: Codecs
+    model_names: frozenset[str]
     stream_route: bool = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        order = read_order(parse_object(await HttpRequest(scope, receive).body()), self.stream_route)
+        request = HttpRequest(scope, receive)
+        fields = parse_object(await request.body())
+        order = read_order(fields, self.model_names, self.stream_route, is_openai_sdk(request.headers))
         answer = _Answer(order, self.codecs, send)
         try:
             with self.metrics.timing("whole" if order.request.whole else "streamed") as timing:
@@ -90,7 +93,7 @@ class _Answer:
     async def break_off(self, error: Vox8Error) -> None:
         """Bare audio has no room for an error. It is left without its last chunk, which every client reports."""
         if not isinstance(error, Cancelled):
-            log.error("a stream failed after its first audio: %s", error)
+            log.error("a stream failed after its first audio, with %s", type(error).__name__)  # Messages quote text.
         if self._order.events:
             await self._write(_event({"type": "error", **error_body(error)}), more=False)
 

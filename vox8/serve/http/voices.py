@@ -9,9 +9,10 @@ from starlette.datastructures import UploadFile
 from vox8.errors import InvalidInput
 from vox8.serve.http.errors import Refusal
 from vox8.voices import UnknownVoice, VoiceEntry, VoiceLibrary
+from vox8.voices.library import name_key
 
 
-def voice_routes(library: VoiceLibrary) -> APIRouter:
+def voice_routes(library: VoiceLibrary, default_voice: str) -> APIRouter:
     router = APIRouter(prefix="/v1/audio/voices")
 
     @router.get("")
@@ -38,6 +39,8 @@ def voice_routes(library: VoiceLibrary) -> APIRouter:
 
     @router.delete("/{name}")
     def delete_voice(name: str) -> dict[str, Any]:
+        if name_key(name) == name_key(default_voice) and library.find(name):
+            raise Refusal(409, "voice_in_use", "this is the server's default voice: it can be replaced, not deleted")
         try:
             library.remove(name)
         except UnknownVoice as error:
