@@ -4,7 +4,7 @@ import pytest
 from tokenizers import Tokenizer
 
 from vox8.engine import Engine
-from vox8.errors import LoadError
+from vox8.errors import InvalidInput, LoadError
 from vox8.models.folder import DEMO_FOLDER
 from vox8.models.voxcpm2.config import Config
 from vox8.models.voxcpm2.prompt import PromptBuilder
@@ -32,6 +32,12 @@ def test_a_later_segment_that_needs_the_context_settles_the_mode_of_the_first(mo
         assert speech.mode == "reference" and "too little of the context" in speech.notes[0]
         speech.samples()
         assert [take.mode for take in takes] == ["reference"] * 2
+
+
+def test_a_transcript_that_leaves_no_room_is_refused_if_its_mode_was_asked_for(engine):
+    options = {"voice": "woman", "ref_text": "မင်္ဂလာပါ " * 60}
+    with pytest.raises(InvalidInput, match="positions"):
+        engine.say("Hello.", clone_mode="both", **options)
 
 
 def test_added_tokens_that_the_model_does_not_embed_are_plain_text(tmp_path):

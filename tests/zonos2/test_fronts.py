@@ -99,7 +99,7 @@ def test_long_text_is_read_by_one_speaker_and_fades_out(zonos, monkeypatch):
 
 def test_grpc_streams_what_it_writes_whole(gguf_folder, cloned, tmp_path):
     with Backend(REAL, tmp_path) as backend:
-        backend.load(gguf_folder, "device:cpu", "max_steps:2", "expert_cache:16")
+        backend.load(gguf_folder, "device:cpu", "max_steps:2", "expert_cache:16", f"clip_dirs:{CLIP.parent}")
         fields = {"voice": str(CLIP), "params": {"seed": "1"}}
         (whole, rate), (streamed, _) = backend.whole(TEXT, **fields), backend.stream(TEXT, **fields)
         with pytest.raises(grpc.RpcError, match="cfg_value is for VoxCPM"):
