@@ -13,6 +13,7 @@ import grpc
 
 from vox8.serve.grpc.residence import Residence
 from vox8.serve.grpc.service import Backend
+from vox8.signals import TERMINATION_SIGNALS
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +45,9 @@ async def _serve(address: str, residence: Residence) -> int:
         log.error("cannot listen on %s: the address is taken, or is not a HOST:PORT of this machine", address)
         return 1
     told = asyncio.Event()
-    hangup = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN else []  # nohup ignores it
-    for number in (signal.SIGTERM, signal.SIGINT, *hangup):
-        asyncio.get_running_loop().add_signal_handler(number, told.set)
+    for number in (signal.SIGINT, *TERMINATION_SIGNALS):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores it
+            asyncio.get_running_loop().add_signal_handler(number, told.set)
     watches = [asyncio.create_task(watch) for watch in (told.wait(), _device_lost(residence), _orphaned(os.getppid()))]
     await server.start()
     host = address.rpartition(":")[0]
