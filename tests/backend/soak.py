@@ -22,6 +22,7 @@ from vox8.serve.grpc import wire
 
 WORDS = (DEMO_FOLDER / "words.txt").read_text().split()
 CLIP = DEMO_FOLDER / "voices/woman.wav"
+CLIP_OPTION = f"clip_dirs:{CLIP.parent}"
 KINDS = {"stream": 4, "whole": 3, "clone": 1, "cancel stream": 2, "cancel whole": 1, "bad": 2}
 BAD = ({"text": " "}, {"params": {"cfg_value": "nan"}}, {"voice": "nobody"}, {"voice": __file__})
 ROUNDS = 5  # The first fills the caches and the allocators; growth counts from its end.
@@ -96,7 +97,7 @@ def main():
     parser.add_argument("--callers", type=int, default=8)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Backend(REAL, Path(folder)) as backend:
-        report = soak(backend.load(args.model, *args.options), args.requests, args.callers)
+        report = soak(backend.load(args.model, CLIP_OPTION, *args.options), args.requests, args.callers)
         report["status"] = [name for name in backend.status().memory.breakdown if ":" in name]
         print(*(f"{name}: {json.dumps(value)}" for name, value in report.items()), sep="\n")
     return 1 if report["problems"] else 0

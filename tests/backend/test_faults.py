@@ -10,7 +10,7 @@ from grpc import StatusCode
 
 from tests.backend.fake import hummed
 from tests.backend.process import read_wav, until
-from tests.backend.soak import soak
+from tests.backend.soak import CLIP_OPTION, soak
 from tests.backend.test_contract import LONG, failure
 from vox8.serve.grpc import wire
 
@@ -130,5 +130,5 @@ def test_calls_with_one_of_the_hosts_names_take_turns_however_late_it_reads(fake
 
 
 def test_a_soak_leaks_nothing(start):
-    report = soak(start().load("hum"), requests=1000, callers=8)
+    report = soak(start().load("hum", CLIP_OPTION), requests=1000, callers=8)
     assert not report["problems"], report
