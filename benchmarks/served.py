@@ -34,7 +34,7 @@ async def defaults(model: Path) -> AsyncIterator[Figures]:
         idle = card_memory()
         async with backend(model, TRITON_CACHE_DIR=folder) as server:
             yield {"ready cold, s": server.ready}
-        async with backend(model, TRITON_CACHE_DIR=folder) as server:
+        async with backend(model, f"clip_dirs:{folder}", TRITON_CACHE_DIR=folder) as server:
             streamed, whole = await typical(server.stream), await typical(server.whole)
             yield {"ready warm, s": server.ready, "one stream, ms": streamed.total * 1e3}
             yield {"one whole request, ms": whole.total * 1e3, "first audio, ms": streamed.first * 1e3}

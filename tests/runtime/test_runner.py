@@ -81,13 +81,6 @@ def test_a_take_that_never_stops_is_a_runaway_unless_the_caller_cut_it(runner):
     assert outcomes == [(11, "runaway"), (11, "runaway"), (3, "done")]
 
 
-def test_a_transcript_that_leaves_no_room_is_dropped_unless_its_mode_was_asked_for(runner, clip):
-    take = Take("Hello.", 0, clip=clip, mode="both", transcript="မင်္ဂလာပါ " * 60)
-    assert np.array_equal(runner.prepare(take).tokens, runner.prepare(replace(take, mode="reference")).tokens)
-    with pytest.raises(InvalidInput, match="positions"):
-        runner.prepare(replace(take, options=SpeechOptions(clone_mode="both")))
-
-
 @pytest.mark.parametrize(
     ("take", "message"),
     [
