@@ -56,7 +56,7 @@ class SpeechOptions(Options):
         default=6.0,
         ge=1,
         le=50,
-        description="VoxCPM: patches for each text token past which a take is a runaway. It scales the cap by seconds too.",
+        description="VoxCPM: patches a text token past which a take is a runaway. Scales the cap by seconds too.",
     )
     speed: float = Field(default=1.0, ge=0.25, le=4, description="Tempo, at the same pitch.")
     gain_db: float = Field(default=0.0, ge=-40, le=20, description="Level change in decibels.")
