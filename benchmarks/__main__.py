@@ -102,7 +102,7 @@ async def on_cpu(model: Path) -> Results:
 
 
 _SPEED = peers, one_stream, many_streams, interfaces, reloading, file_commands, artifacts, second_family, on_cpu
-PARTS = {part.__name__: part for part in (*_SPEED, distances, word_errors)}
+PARTIALS = {part.__name__: part for part in (*_SPEED, distances, word_errors)}
 
 
 def _quantize(*arguments: str | Path) -> None:
@@ -117,7 +117,7 @@ def _apart(function: Callable[..., Result], *arguments: object) -> Result:
 
 async def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--parts", nargs="+", choices=PARTIALS, default=list(PARTIALS))
     parser.add_argument(
         "--work", type=Path, default=Path("build/bench"), help="holds 16 GB of weights, and the results"
     )
@@ -127,7 +127,7 @@ async def main() -> None:
         _apart(write_random_model, model)
     os.environ["XDG_DATA_HOME"] = str(args.work.resolve())  # for the speakers that the runs make
     for part in args.parts:
-        async for system, figures in PARTS[part](model):
+        async for system, figures in PARTIALS[part](model):
             results.setdefault(system, {}).update(figures)
             print(*(f"{system}: {name} = {value:.4g}" for name, value in figures.items()), sep="\n", flush=True)
             (args.work / "results.json").write_text(json.dumps(results, indent=1) + "\n")

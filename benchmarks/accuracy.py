@@ -11,12 +11,10 @@ import numpy as np
 from benchmarks.as_card import impersonate
 from benchmarks.upstream import follow, load_upstream
 from benchmarks.work import TEXT, Figures
-from vox8.models import load_runner
-from vox8.models.voxcpm2.forcing import Trace, trace
-from vox8.runner import Take
-from vox8.settings import LoadOptions, SpeechOptions
+from vox8.models.interface import SegmentRequest, Trace
+from vox8.models.registry import AnyLoadOptions, AnySpeechOptions, load_runner
 
-_TAKE = Take(TEXT, 0, SpeechOptions(max_steps=8))
+_TAKE = SegmentRequest(TEXT, 0, AnySpeechOptions(max_steps=8))
 
 
 def distances_from_float32(model: Path) -> Figures:
@@ -24,10 +22,10 @@ def distances_from_float32(model: Path) -> Figures:
     teacher: Trace | None = None
     made = {}
     for name, quantization in [("vox8 BF16", "none"), ("vox8 FP8", "fp8")]:
-        runner = load_runner(model, LoadOptions(slots=1, quantization=quantization), SpeechOptions())
+        runner = load_runner(model, AnyLoadOptions(slots=1, quantization=quantization), AnySpeechOptions())
         if runner.info.fallback_reason:
             raise RuntimeError(runner.info.fallback_reason)
-        traced = trace(runner, _TAKE, teacher)
+        traced = runner.trace(_TAKE, teacher)
         teacher, made[name] = teacher or traced, traced.patches
     for dtype in ("bfloat16", "float32"):
         gc.collect()
@@ -51,7 +49,7 @@ def check_margins(model: Path, card: str = "", **options: object) -> Figures:
     log, heard = logging.getLogger("vox8"), BufferingHandler(10**6)
     log.setLevel(logging.DEBUG)
     log.addHandler(heard)
-    if reason := load_runner(model, LoadOptions().updated(options), SpeechOptions()).info.fallback_reason:
+    if reason := load_runner(model, AnyLoadOptions().updated(options), AnySpeechOptions()).info.fallback_reason:
         raise RuntimeError(reason)
     figures: Figures = {}
     for stage, error, tolerance in (record.args for record in heard.buffer if "and may by" in record.msg):

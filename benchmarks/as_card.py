@@ -22,7 +22,7 @@ def impersonate(name: str) -> None:
     from triton.backends.nvidia.compiler import CUDABackend
     from triton.backends.nvidia.driver import CudaDriver
 
-    from vox8.ops.triton.launch import Card
+    from vox8.ops.triton.launch import GpuInfo
 
     major, minor = torch.cuda.get_device_capability()
     make_cubin = CUDABackend.make_cubin
@@ -34,7 +34,7 @@ def impersonate(name: str) -> None:
 
     CUDABackend.make_cubin = assemble_for_this_gpu
     CudaDriver.get_current_target = lambda _: GPUTarget("cuda", capability, 32)
-    Card.of = classmethod(lambda cls, _: cls.named(capability, sms))
+    GpuInfo.of = classmethod(lambda cls, _: cls.named(capability, sms))
 
 
 if __name__ == "__main__":

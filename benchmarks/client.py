@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import grpc
 
+from benchmarks.stub import backend_stub
 from benchmarks.work import PATCH_SAMPLES, PATCH_SECONDS, PATCHES, TEXT
 from vox8.serve.grpc import wire
 
@@ -101,7 +102,7 @@ async def backend(model: Path, *options: str, program: str = "vox8", **environme
     start = perf_counter()
     with listening("--addr", "127.0.0.1:0", program=program, **environment) as address:
         async with grpc.aio.insecure_channel(address, [("grpc.max_receive_message_length", -1)]) as channel:
-            server = Backend(wire.stub(channel))
+            server = Backend(backend_stub(channel))
             await server.load(model, *options)
             server.ready = perf_counter() - start
             yield server

@@ -8,7 +8,7 @@ from time import perf_counter
 
 from benchmarks.upstream import load_upstream
 from benchmarks.work import PATCHES, TEXT
-from vox8.engine import Engine
+from vox8.engine.engine import Engine
 
 
 def ours(model: Path) -> float:

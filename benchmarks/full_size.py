@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import torch
 from safetensors.torch import save_file
 
-from vox8.models.folder import DEMO_FOLDER
+from vox8.loading.folder import DEMO_FOLDER
 
 PUBLISHED_CONFIG = Path(__file__).with_name("published_config.json")  # of openbmb/VoxCPM2
 

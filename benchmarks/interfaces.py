@@ -13,7 +13,7 @@ from pathlib import Path
 import websockets.asyncio.client
 
 from benchmarks.client import Backend, backend, listening, tts_request
-from vox8.engine import Engine
+from vox8.engine.engine import Engine
 
 Options = Mapping[str, object]
 Pieces = AsyncIterator[object]

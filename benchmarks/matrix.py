@@ -18,9 +18,10 @@ import soundfile
 
 from benchmarks.interfaces import CODECS, Interface, Options, in_python, served_interfaces
 from benchmarks.work import Figures, sentences
-from vox8.engine import Engine
-from vox8.models.folder import DEMO_FOLDER
-from vox8.runner import Runner, Samples
+from vox8.audio.pcm import Samples
+from vox8.engine.engine import Engine
+from vox8.loading.folder import DEMO_FOLDER
+from vox8.models.interface import Runner
 
 _NEW_CLIP = "a new clip"
 _REPEAT_SECONDS, _MOST_REPEATS = 0.25, 5  # Work is repeated until either is reached, and the median counts.
@@ -103,7 +104,7 @@ class Matrix:
             encode_clip=lambda clip: stages.append(_Stage(clip, [])) or encode(clip),
         ):
             recorded = await self._once(self._interfaces["Python"], work)
-        alone = partial(self._engine.scheduler.call, partial(_model_alone, runner, stages, work.delays))
+        alone = partial(self._engine.scheduler.run_on_device, partial(_model_alone, runner, stages, work.delays))
         timers = {"model alone": partial(asyncio.to_thread, alone)}
         for label, interface in self._interfaces.items():
             if label not in work.skipped:

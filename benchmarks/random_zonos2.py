@@ -8,17 +8,18 @@ import torch
 from torch import Tensor
 
 from vox8.cli import main
-from vox8.models.zonos2.codec import Codec, empty_decoder
 from vox8.models.zonos2.config import AUDIO_IDS, CODEBOOK_SIZE, CODEBOOKS, END_OF_AUDIO, Params
+from vox8.models.zonos2.dac import Dac, empty_decoder
 from vox8.models.zonos2.load import build_runner, read_model
+from vox8.models.zonos2.options import Zonos2LoadOptions
 from vox8.models.zonos2.runner import Zonos2Runner
 from vox8.models.zonos2.speaker import SpeakerEncoder, empty_network
-from vox8.nn.device import choose_device
+from vox8.runtime.device import choose_device
 from vox8.settings import LoadOptions
 
 
 class RandomSource:
-    """It never stops speaking. Rows that sum to zero leave no constant for a router to favour one expert by."""
+    """It never stops speaking. GemmInput that sum to zero leave no constant for a router to favour one expert by."""
 
     def __init__(self, params: Params, device: torch.device) -> None:
         self.config, self._device = params.config(), device
@@ -46,12 +47,12 @@ class RandomSource:
 
 def random_runner(options: LoadOptions) -> Zonos2Runner:
     """At the published size on a GPU. A CPU gets a toy size, which only tries the benchmarks out."""
-    device = choose_device(options.device)
+    device, options = choose_device(options.device), Zonos2LoadOptions.of(options)
     params, channels = (Params(), 1536) if device.type == "cuda" else (Params(n_layers=6, dim=128, n_kv_heads=1), 16)
     model = read_model(RandomSource(params, device), options, device)
     torch.manual_seed(0)
     tables, bias = torch.randn(CODEBOOKS * CODEBOOK_SIZE, 1024, device=device), torch.zeros(1024, device=device)
-    codec = Codec(tables, bias, empty_decoder(1024, channels, device))
+    codec = Dac(tables, bias, empty_decoder(1024, channels, device))
     network = empty_network(512, 64, 128, 128, params.speaker_embedding_dim, device=device)
     runner = build_runner(model, codec, SpeakerEncoder(network, device), Path(), options)
     if runner.info.fallback_reason:
@@ -59,7 +60,7 @@ def random_runner(options: LoadOptions) -> Zonos2Runner:
     return runner
 
 
-as_every_model = mock.patch("vox8.engine.load_runner", lambda model, options, defaults: random_runner(options))
+as_every_model = mock.patch("vox8.engine.engine.load_runner", lambda model, options, defaults: random_runner(options))
 
 if __name__ == "__main__":
     with as_every_model:

@@ -17,7 +17,7 @@ import soundfile
 
 from benchmarks.client import Backend, Timing, backend, listening
 from benchmarks.work import PATCHES, STREAMS, TEXT, Figures, sentences
-from vox8.models.folder import DEMO_FOLDER
+from vox8.loading.folder import DEMO_FOLDER
 
 _REPEATS = 9
 _PEAK_ALLOCATION = """

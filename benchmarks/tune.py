@@ -1,4 +1,4 @@
-"""Searches, on an H100, for the tiles of each product at the published shapes, and rewrites the table that we ship.
+"""Searches, on an H100, for the tiles of each GEMM at the published shapes, and rewrites the table that we ship.
 
 A tile's speed depends on where the kernels around it have landed, and changing one moves the others. So a step's tiles
 are annealed together, inside the model's own step, starting from the present table. Trials run side by side, and take
@@ -25,25 +25,26 @@ import torch
 from torch import Tensor
 
 from benchmarks.tile_choices import compiled_forms, nudged
+from vox8.models.batching import PrefillChunk
+from vox8.models.registry import AnySpeechOptions
 from vox8.models.voxcpm2.config import Config
+from vox8.models.voxcpm2.executor import DecodeRow, Executor
 from vox8.models.voxcpm2.model import Model
 from vox8.models.voxcpm2.prompt import Prompt
 from vox8.models.voxcpm2.read import read_model
-from vox8.models.voxcpm2.steps import PatchRow, PromptPiece, Steps
 from vox8.models.voxcpm2.weights import Precision
-from vox8.nn.graphs import GraphBranch
 from vox8.ops.operands import CacheRows, Linear
-from vox8.ops.triton.fused import FusedOps
-from vox8.ops.triton.launch import Card
-from vox8.ops.triton.product import Tile
-from vox8.ops.triton.tiles import MEASURED_FILE, Role, product_name
-from vox8.settings import SpeechOptions
+from vox8.ops.triton.gemm import Tile
+from vox8.ops.triton.launch import GpuInfo
+from vox8.ops.triton.ops import TritonOps
+from vox8.ops.triton.tiles import HOPPER_TILES_FILE, Role, gemm_name
+from vox8.runtime.cuda_graph import StreamBranch
 
 _CONTEXT, _POSITION, _PROMPT_POSITIONS = 128, 60, 32
 _FINALISTS = 8
 
-Product = tuple[str, int]  # its name in the table, and its rows
-Tiles = dict[Product, Tile]
+Gemm = tuple[str, int]  # its name in the table, and its rows
+Tiles = dict[Gemm, Tile]
 
 
 class Trial(NamedTuple):
@@ -72,64 +73,64 @@ class Pieces:
     """Each runs part of a step, and returns something that a wrong kernel would change."""
 
     def __init__(self, model: Model, trial: Trial) -> None:
-        self.steps, self._model, self._size = Steps(model, 128, _CONTEXT, 10), model, trial.size
+        self.executor, self._model, self._size = Executor(model, 128, _CONTEXT, 10), model, trial.size
         self._noise = np.random.default_rng(0).standard_normal(model.config.patch_values, np.float32)
         self._is_prefill = trial.piece == "prefill"
         starts = torch.arange(trial.size, device=model.device) * _CONTEXT
         self._rows = CacheRows(starts, torch.full_like(starts, _POSITION), one_per_sequence=True)
         self._embedded = torch.randn(trial.size, model.config.lm_config.hidden_size, device=model.device)
-        self.steps.state.base_cache.normal_()
-        self.steps.state.residual_cache.normal_()
+        self.executor.state.base_cache.normal_()
+        self.executor.state.residual_cache.normal_()
 
     def rewind(self) -> None:
         if self._is_prefill:
             tokens, span = np.arange(_PROMPT_POSITIONS), range(_PROMPT_POSITIONS)
-            prompt = Prompt(tokens, np.zeros((len(span), len(self._noise)), np.float32), 1, True, 0, SpeechOptions())
-            self.steps.read_prompts([PromptPiece(slot, prompt, span) for slot in range(self._size // len(span))])
+            prompt = Prompt(tokens, np.zeros((len(span), len(self._noise)), np.float32), 1, True, 0, AnySpeechOptions())
+            self.executor.prefill([PrefillChunk(slot, prompt, span) for slot in range(self._size // len(span))])
         else:
-            self.steps.load_rows([PatchRow(slot, _POSITION, self._noise, 2.0, 10) for slot in range(self._size)])
-        self.steps.state.flow_context.fill_(1)
+            self.executor.load_rows([DecodeRow(slot, _POSITION, self._noise, 2.0, 10) for slot in range(self._size)])
+        self.executor.state.flow_context.fill_(1)
 
     def solver(self) -> Tensor:
-        start = self.steps.latents(1).clone()
-        self.steps.refine(self._size)
-        return self.steps.latents(1) - start
+        start = self.executor.latents(1).clone()
+        self.executor.solver_step(self._size)
+        return self.executor.latents(1) - start
 
     def lm(self) -> Tensor:
         model = self._model
-        return model.weights.base_lm.run_cached(model.ops, self._embedded, self.steps.state.base_cache, self._rows)
+        return model.weights.base_lm.run_cached(model.ops, self._embedded, self.executor.state.base_cache, self._rows)
 
     def encoder(self) -> Tensor:
-        return self._model.embed_patches(self.steps.latents(self._size))
+        return self._model.embed_patches(self.executor.latents(self._size))
 
     def prefill(self) -> Tensor:
-        self.steps.prefill(self._size)
-        return self.steps.state.flow_context[0, :2]
+        self.executor.prefill_graph(self._size)
+        return self.executor.state.flow_context[0, :2]
 
     def patch(self) -> Tensor:
-        start = self.steps.latents(1).clone()
-        self.steps.patch(self._size)
-        moved = self.steps.latents(1) - start
-        return torch.cat([part.flatten() / part.norm() for part in (moved, self.steps.state.flow_context[0, :2])])
+        start = self.executor.latents(1).clone()
+        self.executor.decode_graph(self._size)
+        moved = self.executor.latents(1) - start
+        return torch.cat([part.flatten() / part.norm() for part in (moved, self.executor.state.flow_context[0, :2])])
 
 
-class TrialOps(FusedOps):
-    def __init__(self, card: Card, size: int) -> None:
-        super().__init__(torch.bfloat16, card)
+class TrialOps(TritonOps):
+    def __init__(self, gpu: GpuInfo, size: int) -> None:
+        super().__init__(torch.bfloat16, gpu)
         self._tuned_rows = size, 5 * size, 22 * size  # of the LMs, the encoder and the DiT
-        self.is_listing = True  # until it has seen the products to tune
+        self.is_listing = True  # until it has seen the GEMMs to tune
         self.tiles: Tiles = {}
-        self.forms: dict[Product, list[Tile]] = {}
+        self.forms: dict[Gemm, list[Tile]] = {}
 
     def tile(self, role: Role, rows: int, linear: Linear) -> Tile:
-        product = product_name(role, linear), rows
-        if product not in self.tiles:
+        gemm = gemm_name(role, linear), rows
+        if gemm not in self.tiles:
             is_last_of_encoder = rows == self._tuned_rows[0] and 1024 in linear.weight.shape
             if not self.is_listing or role == "whole" or rows not in self._tuned_rows or is_last_of_encoder:
                 return super().tile(role, rows, linear)
-            self.tiles[product] = super().tile(role, rows, linear)
-            self.forms[product] = compiled_forms(role, rows, linear)
-        return self.tiles[product]
+            self.tiles[gemm] = super().tile(role, rows, linear)
+            self.forms[gemm] = compiled_forms(role, rows, linear)
+        return self.tiles[gemm]
 
 
 def read(folder: Path, trial: Trial, device: torch.device) -> Model:
@@ -149,21 +150,21 @@ def read(folder: Path, trial: Trial, device: torch.device) -> Model:
 
 
 class Search:
-    def __init__(self, model: Model, trial: Trial, card: Card, turn: AbstractContextManager) -> None:
-        self.ops, self._trial, self._turn = TrialOps(card, trial.size), trial, turn
+    def __init__(self, model: Model, trial: Trial, gpu: GpuInfo, turn: AbstractContextManager) -> None:
+        self.ops, self._trial, self._turn = TrialOps(gpu, trial.size), trial, turn
         self._pieces = Pieces(replace(model, ops=self.ops), trial)
         self.piece = getattr(self._pieces, trial.piece)
         self._ballast = torch.empty(2**26, dtype=torch.int8, device=model.device)
         self._graph: torch.cuda.CUDAGraph | None = None
         self._wanted: Tensor | None = None
-        with self.ops.launch.noting():
+        with self.ops.launch.recording():
             self.piece()
         self.ops.is_listing = False
         if trial.in_patch:
             self.piece = self._pieces.patch
 
     def run(self, seconds: float) -> Tiles:
-        self._pieces.steps.branch = GraphBranch()
+        self._pieces.executor.branch = StreamBranch()
         start = tiles = dict(self.ops.tiles)
         draw = random.Random()
         heat = 0.003 if self._trial.in_patch else 0.01  # the share of time that a step may lose
@@ -206,7 +207,7 @@ def search(folder: Path, seconds: float, loaded: Barrier, turn: AbstractContextM
     device = torch.device("cuda", 0)
     torch.set_num_threads(1)
     torch.cuda.set_stream(torch.cuda.Stream(priority=-1))
-    ready = Search(read(folder, trial, device), trial, Card.of(device), turn)
+    ready = Search(read(folder, trial, device), trial, GpuInfo.of(device), turn)
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
     loaded.wait()
@@ -214,12 +215,14 @@ def search(folder: Path, seconds: float, loaded: Barrier, turn: AbstractContextM
 
 
 def write(found: Tiles) -> None:
-    table = json.loads(MEASURED_FILE.read_text())
+    table = json.loads(HOPPER_TILES_FILE.read_text())
     for (name, rows), tile in found.items():
-        table.setdefault(name, {})[str(rows)] = tile
+        table.setdefault(name, {})[str(rows)] = {
+            field: value for field, value in tile._asdict().items() if Tile._field_defaults.get(field) != value
+        }
     ordered = {name: dict(sorted(table[name].items(), key=lambda each: int(each[0]))) for name in sorted(table)}
     lines = (f" {json.dumps(name)}: {json.dumps(tiles)}" for name, tiles in ordered.items())
-    MEASURED_FILE.write_text("{\n" + ",\n".join(lines).replace('], "', '],\n   "') + "\n}\n")
+    HOPPER_TILES_FILE.write_text("{\n" + ",\n".join(lines).replace('}, "', '},\n   "') + "\n}\n")
 
 
 def main(folder: str, seconds: str = "120", *wanted: str) -> None:

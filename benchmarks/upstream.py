@@ -1,4 +1,4 @@
-"""The `voxcpm` package as a pupil: it gets our noise, and goes on from our patches."""
+"""The `voxcpm` package under teacher forcing: it gets our noise, and goes on from our patches."""
 
 from pathlib import Path
 from typing import Any

@@ -52,11 +52,11 @@ async def record(path: str, folder: Path, model: str | Path = "demo", name: str 
 
 
 def word_error_rates(folder: Path) -> Figures:
-    from vox8.verify.listener import Listener
+    from vox8.eval.transcriber import Transcriber
 
-    listener, figures = Listener(), {}
+    transcriber, figures = Transcriber(), {}
     for file in sorted(folder.glob("*.npz")):
-        heard = (listener.transcribe(take.astype(np.float32), _RATE) for take in np.load(file).values())
-        errors, words = np.sum([listener.word_errors(*pair) for pair in zip(_TEXTS, heard, strict=True)], 0)
+        heard = (transcriber.transcribe(take.astype(np.float32), _RATE) for take in np.load(file).values())
+        errors, words = np.sum([transcriber.word_errors(*pair) for pair in zip(_TEXTS, heard, strict=True)], 0)
         figures[f"{file.stem}, % word errors"] = 100 * errors / words
     return figures

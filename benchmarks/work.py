@@ -2,7 +2,7 @@
 
 import random
 
-from vox8.models.folder import DEMO_FOLDER
+from vox8.loading.folder import DEMO_FOLDER
 
 TEXT = "The quick brown fox jumps over the lazy dog, and this sentence uses the reference voice today."
 PATCHES = 32

@@ -10,13 +10,14 @@ import torch
 
 from benchmarks.random_zonos2 import random_runner
 from benchmarks.work import Figures
-from vox8.models import release_memory
+from vox8.audio.pcm import Samples
+from vox8.engine.scheduler import Scheduler
+from vox8.models.interface import SPEAKER_VECTOR, SegmentRequest
+from vox8.models.registry import AnyLoadOptions, AnySpeechOptions
 from vox8.models.zonos2 import selfcheck
 from vox8.models.zonos2.config import FRAME_SAMPLES
 from vox8.models.zonos2.runner import Zonos2Runner
-from vox8.runner import SPEAKER_VECTOR, Samples, Take
-from vox8.scheduler import Scheduler
-from vox8.settings import LoadOptions, SpeechOptions
+from vox8.runtime.memory import release_memory
 
 _TEXT = "The quick brown fox jumps over the lazy dog. " * 4
 
@@ -29,15 +30,15 @@ class Spoken(NamedTuple):
 
 def speak(runner: Zonos2Runner, streams: int, steps: int = 75) -> Spoken:
     scheduler, voices = Scheduler(runner, 0), np.random.default_rng(0).standard_normal((streams, 2048), np.float32)
-    options = SpeechOptions(max_steps=steps)
-    takes = [Take(_TEXT, seed, options, clip={SPEAKER_VECTOR: voice}) for seed, voice in enumerate(voices)]
+    options = AnySpeechOptions(max_steps=steps)
+    takes = [SegmentRequest(_TEXT, seed, options, clip={SPEAKER_VECTOR: voice}) for seed, voice in enumerate(voices)]
     began = perf_counter()
     jobs = [scheduler.submit(scheduler.admit(), runner.prepare(take)) for take in takes]
-    jobs[-1].caller.wakeup.wait()
+    jobs[-1].request.wakeup.wait()
     first = perf_counter() - began
     for job in jobs:
         while not job.ended:
-            job.caller.wakeup.wait()
+            job.request.wakeup.wait()
     seconds = perf_counter() - began
     scheduler.close()
     for slot in range(streams):
@@ -54,16 +55,16 @@ def speeds(runner: Zonos2Runner) -> Iterator[Figures]:
     yield {"first audio, ms": median(each.first for each in alone) * 1e3}
     for streams in (4, 16):
         yield {f"{streams} streams, frames/s each": speak(runner, streams).pace}
-    runner.steps.draw(range(16), [300] * 16)()  # The streams ended apart, so their last steps were not full.
-    yield {"experts a layer at 16 streams": np.mean([len(chosen[:16].unique()) for chosen in runner.steps.chosen])}
-    errors = selfcheck.check_backbone(runner.steps, 330)
+    runner.executor.decode_step(range(16), [300] * 16)()  # The streams ended apart, so their last steps were not full.
+    yield {"experts a layer at 16 streams": np.mean([len(chosen[:16].unique()) for chosen in runner.executor.chosen])}
+    errors = selfcheck.check_backbone(runner.executor, 330)
     yield {"tuned against plain, worst % of a row's logits": errors.logits * 100}
 
 
 def footprints() -> Iterator[Figures]:
     """With the default slots all speaking, and the longest clip."""
     takes = []
-    for name, options in [("resident", LoadOptions()), ("expert_cache:128", LoadOptions(expert_cache=128))]:
+    for name, options in [("resident", AnyLoadOptions()), ("expert_cache:128", AnyLoadOptions(expert_cache=128))]:
         release_memory()
         torch.cuda.reset_peak_memory_stats()
         runner = random_runner(options)
@@ -77,5 +78,5 @@ def footprints() -> Iterator[Figures]:
 
 
 def measure() -> Figures:
-    parts = [*speeds(random_runner(LoadOptions(slots=16))), *footprints()]
+    parts = [*speeds(random_runner(AnyLoadOptions(slots=16))), *footprints()]
     return {name: value for figures in parts for name, value in figures.items()}

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from vox8.engine import Engine
+from vox8.engine.engine import Engine
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -19,7 +19,17 @@ def engine(private_data_home):
 
 
 @pytest.fixture(scope="session")
-def listener():
-    from vox8.verify.listener import Listener
+def transcriber():
+    from vox8.eval.transcriber import Transcriber
 
-    return Listener()
+    class Judge(Transcriber):
+        def word_error_rate(self, expected, samples, sample_rate):
+            errors, words = self.word_errors(expected, self.transcribe(samples, sample_rate))
+            return errors / words
+
+    return Judge()
+
+
+def pytest_collection_modifyitems(items):
+    """The check for intelligible speech runs first: if it fails, little else matters."""
+    items.sort(key=lambda item: item.path.name != "test_speaking.py")

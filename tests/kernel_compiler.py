@@ -18,12 +18,12 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
 from vox8.models.voxcpm2.config import Config
+from vox8.models.voxcpm2.executor import Executor
 from vox8.models.voxcpm2.read import read_model
-from vox8.models.voxcpm2.steps import Steps
-from vox8.models.voxcpm2.tuned import list_kernels
 from vox8.models.voxcpm2.weights import Precision
-from vox8.ops.triton.fused import FusedOps
-from vox8.ops.triton.launch import Card
+from vox8.ops.triton.launch import GpuInfo
+from vox8.ops.triton.ops import TritonOps
+from vox8.runtime.cuda_graph import list_kernels
 
 
 def pretend_to_have(capability, **abilities):
@@ -37,11 +37,11 @@ def pretend_to_have(capability, **abilities):
     )
 
 
-def kernels_of(folder, card, slots, fp8):
+def kernels_of(folder, gpu, slots, fp8):
     precision = Precision(torch.device("cpu"), torch.bfloat16, torch.float16, fp8)
-    ops = FusedOps(precision.dtype, card)
+    ops = TritonOps(precision.dtype, gpu)
     model = replace(read_model(folder, Config.read(folder), precision), ops=ops)
-    return list_kernels(Steps(model, slots, 64, 10), ops)
+    return list_kernels(Executor(model, slots, 64, 10).parts, ops.launch)
 
 
 def compiled(index):
@@ -53,8 +53,8 @@ def compiled(index):
 if __name__ == "__main__":
     folder, capability, slots = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
     pretend_to_have(capability)
-    card = Card.named(capability, 132 if capability == 90 else 48)
-    variants = list({variant for fp8 in (True, False) for variant in kernels_of(folder, card, slots, fp8)})
+    gpu = GpuInfo.named(capability, 132 if capability == 90 else 48)
+    variants = list({variant for fp8 in (True, False) for variant in kernels_of(folder, gpu, slots, fp8)})
     with multiprocessing.get_context("fork").Pool(min(8, len(os.sched_getaffinity(0)))) as pool:
         shared, widened = zip(*pool.imap_unordered(compiled, range(len(variants))), strict=True)
     print(len(variants), max(shared), sum(widened))

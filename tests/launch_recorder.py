@@ -8,7 +8,7 @@ import torch
 from tests.kernel_compiler import pretend_to_have
 from vox8.ops.operands import Norm, Residual
 from vox8.ops.triton import launch
-from vox8.ops.triton.rows import prepare_rows
+from vox8.ops.triton.norm import add_norm_quantize
 
 launches, attributes = [], []
 
@@ -24,7 +24,9 @@ if __name__ == "__main__":
     )
     pretend_to_have(90, utils=utils, launcher_cls=lambda *_: record)
     launch._cuda = lambda: SimpleNamespace(cuFuncSetAttribute=lambda at, *rest: attributes.append([at.value, *rest]))
-    for places in (False, True, True):
+    for reserves_smem in (False, True, True):
         residual, norm = Residual(torch.zeros(2, 3, 1024)), Norm(torch.ones(1024), 0.5)
-        prepare_rows(launch.Launcher(launch.Card.named(90, 132), places), residual, norm, torch.bfloat16, reserve=57)
+        add_norm_quantize(
+            launch.Launcher(launch.GpuInfo.named(90, 132), reserves_smem), residual, norm, torch.bfloat16, smem_kib=57
+        )
     print(json.dumps([*launches, attributes]))

@@ -3,7 +3,7 @@
 import numpy as np
 import soxr
 
-from vox8.runner import Samples
+from vox8.audio.pcm import Samples
 
 _RATE = 8000
 _FRAME, _HOP = 512, 160

@@ -168,11 +168,11 @@ def bare_machine(tmp_path):
 
 
 @needs_package
-def test_the_package_speaks_on_a_bare_machine(bare_machine, tmp_path, listener):
+def test_the_package_speaks_on_a_bare_machine(bare_machine, tmp_path, transcriber):
     with Backend([PACKAGE / "run.sh"], tmp_path, bare_machine) as backend:
         audio = backend.load("demo").stream("Good morning, world.", voice="woman", params={"seed": "1"})
         maps = Path(f"/proc/{backend.process.pid}/maps").read_text()
-    assert listener.word_error_rate("Good morning, world.", *audio) == 0
+    assert transcriber.word_error_rate("Good morning, world.", *audio) == 0
     loaded = set(re.findall(r"/.*\.so.*", maps))
     assert {path for path in loaded if not path.startswith((str(PACKAGE), "/usr/lib", "/lib"))} == set()
 

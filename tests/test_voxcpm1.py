@@ -10,13 +10,12 @@ from safetensors.torch import load_file, save_file
 from transformers import LlamaTokenizerFast
 from voxcpm.model import voxcpm
 
-from vox8.engine import Engine
+from vox8.engine.engine import Engine
 from vox8.errors import InvalidInput, LoadError
-from vox8.models import load_runner
-from vox8.models.folder import DEMO_FOLDER
+from vox8.loading.folder import DEMO_FOLDER
+from vox8.models.interface import SegmentRequest
+from vox8.models.registry import AnyLoadOptions, AnySpeechOptions, load_runner
 from vox8.request import Request
-from vox8.runner import Take
-from vox8.settings import LoadOptions, SpeechOptions
 
 # 1.5 names its architecture and its vocoder; 0.5B has neither, and keeps its weights in a pickle.
 LAYOUTS = {
@@ -70,7 +69,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def runner(folder):
-    return load_runner(folder, LoadOptions(device="cpu"), SpeechOptions())
+    return load_runner(folder, AnyLoadOptions(device="cpu"), AnySpeechOptions())
 
 
 def speak(runner, take):
@@ -93,19 +92,21 @@ def test_streamed_audio_is_the_packages_whole_audio(folder, runner, cloned, monk
     expected = upstream.generate_with_prompt_cache("hello world", cache, max_len=15, inference_timesteps=3)[0][0]
 
     voice = {"clip": runner.encode_clip(clip), "mode": "continuation", "transcript": "good morning. "} if cloned else {}
-    samples, end = speak(runner, Take("hello world", 7, SpeechOptions(max_steps=15, inference_timesteps=3), **voice))
+    samples, end = speak(
+        runner, SegmentRequest("hello world", 7, AnySpeechOptions(max_steps=15, inference_timesteps=3), **voice)
+    )
     assert end == "done"
     np.testing.assert_allclose(samples, expected.numpy(), atol=1e-4 * float(expected.std()) + 1e-7)
 
 
 def test_a_take_that_never_stops_is_a_runaway(runner):
-    options = SpeechOptions(retry_badcase_ratio_threshold=1, inference_timesteps=2)
-    assert speak(runner, Take("hello", 1, options))[1] == "runaway"
+    options = AnySpeechOptions(retry_badcase_ratio_threshold=1, inference_timesteps=2)
+    assert speak(runner, SegmentRequest("hello", 1, options))[1] == "runaway"
 
 
 def test_temperature_scales_the_noise(runner):
-    options = SpeechOptions(temperature=0, max_steps=2, inference_timesteps=2)
-    first, second = (speak(runner, Take("hello", seed, options))[0] for seed in (1, 2))
+    options = AnySpeechOptions(temperature=0, max_steps=2, inference_timesteps=2)
+    first, second = (speak(runner, SegmentRequest("hello", seed, options))[0] for seed in (1, 2))
     np.testing.assert_array_equal(first, second)
 
 

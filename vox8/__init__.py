@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from vox8.engine import Engine
+    from vox8.engine.engine import Engine
+    from vox8.engine.speech import Speech
     from vox8.errors import Vox8Error
-    from vox8.speech import Speech
 
 __all__ = ["Engine", "Speech", "Vox8Error"]
 
-_MODULES = {"Engine": "engine", "Speech": "speech", "Vox8Error": "errors"}
+_MODULES = {"Engine": "engine.engine", "Speech": "engine.speech", "Vox8Error": "errors"}
 
 
 def __getattr__(name: str) -> object:

@@ -1,9 +1,10 @@
-"""What a front asks of the engine."""
+"""What a front asks of the engine, and what it is told of the result."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from vox8.allowed_paths import AllowedPaths
+from vox8.system.allowed_paths import AllowedPaths
 
 
 @dataclass(frozen=True)
@@ -15,5 +16,13 @@ class Request:
     clip: bytes | None = None
     # The files that `voice` may name: any, none, or those on a list. Fronts that strangers can reach never allow all.
     allow_paths: bool | AllowedPaths = False
-    # The caller plays nothing until the end, so any bad take can still be redone.
+    # The caller plays nothing until the end, so any bad segment can still be redone.
     whole: bool = False
+
+
+class Segment(NamedTuple):
+    """A finished segment, as callers see it."""
+
+    text: str
+    start: float  # seconds into the output
+    end: float

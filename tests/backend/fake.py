@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-import vox8.engine
+import vox8.engine.engine
 from vox8.cli import main
 from vox8.errors import DeviceLost, InvalidInput, LoadError, SynthesisError
-from vox8.runner import Output, RunnerInfo
+from vox8.models.interface import RunnerInfo, StepOutput
 
 RATE = 48000
 PATCH = 7680
@@ -32,7 +32,7 @@ class Hummer:
             time.sleep(600)
         reason = "Triton found no C compiler" if model == "fallen-back" else ""
         folder = model if isinstance(model, Path) else Path("/nonexistent")
-        self.info = RunnerInfo("fake", folder, RATE, 16000, "fake", options.slots, "cpu", "hum", reason)
+        self.info = RunnerInfo("fake", folder, RATE, 0.16, 16000, "fake", options.slots, "cpu", "hum", reason)
         self._slots = {}
 
     def encode_clip(self, samples):
@@ -60,7 +60,7 @@ class Hummer:
             raise DeviceLost("an illegal memory access was encountered")
         number = re.search(r"\d+", text)
         level = int(number[0]) / 1000 if number else 0.5
-        return Output(np.full(PATCH, level, np.float32), "done" if state[1] <= 0 else None)
+        return StepOutput(np.full(PATCH, level, np.float32), "done" if state[1] <= 0 else None)
 
     def release(self, slot):
         self._slots.pop(slot, None)
@@ -70,5 +70,5 @@ class Hummer:
 
 
 if __name__ == "__main__":
-    vox8.engine.load_runner = Hummer
+    vox8.engine.engine.load_runner = Hummer
     sys.exit(main(["backend", *sys.argv[1:]]))

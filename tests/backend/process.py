@@ -12,6 +12,7 @@ from pathlib import Path
 import grpc
 import numpy as np
 
+from benchmarks.stub import backend_stub
 from vox8.serve.grpc import wire
 
 ROOT = Path(__file__).parents[2]
@@ -45,7 +46,7 @@ class Backend:
         assert "listening on" in self.log, self.log
         self.address = re.search(r"listening on (\S+)", self.log)[1]
         self.channel = grpc.insecure_channel(self.address)
-        self.rpc = wire.stub(self.channel)
+        self.rpc = backend_stub(self.channel)
 
     def __enter__(self):
         return self

@@ -16,8 +16,9 @@ from pathlib import Path
 import grpc
 import numpy as np
 
+from benchmarks.stub import backend_stub
 from tests.backend.process import REAL, Backend, read_wav, until
-from vox8.models.folder import DEMO_FOLDER
+from vox8.loading.folder import DEMO_FOLDER
 from vox8.serve.grpc import wire
 
 WORDS = (DEMO_FOLDER / "words.txt").read_text().split()
@@ -40,7 +41,7 @@ def one_request(backend, index):
     fields["params"] = chance.choice([{}, {}, {"speed": "1.25"}, {"sample_rate": "24000"}])
     fields |= {"clone": {"voice": str(CLIP)}, "bad": chance.choice(BAD)}.get(kind, {})
     with grpc.insecure_channel(backend.address, [("grpc.use_local_subchannel_pool", 1)]) as channel:
-        rpc, request = wire.stub(channel), wire.TTSRequest(**fields)
+        rpc, request = backend_stub(channel), wire.TTSRequest(**fields)
         try:
             if kind == "cancel stream":
                 next(call := rpc.TTSStream(request, timeout=300))

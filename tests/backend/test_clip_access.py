@@ -9,11 +9,11 @@ from grpc import StatusCode
 from tests.backend.fake import hummed
 from tests.backend.process import FAKE, Backend
 from tests.backend.test_contract import failure
-from vox8.allowed_paths import AllowedPaths
-from vox8.engine import Engine
+from vox8.engine.engine import Engine
 from vox8.errors import InvalidInput
-from vox8.models.folder import DEMO_FOLDER
+from vox8.loading.folder import DEMO_FOLDER
 from vox8.request import Request
+from vox8.system.allowed_paths import AllowedPaths
 
 ID = str(uuid.UUID(int=7))
 STAGED = "staging/ephemeral/inputs/0f3a9c1d"

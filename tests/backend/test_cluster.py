@@ -16,7 +16,7 @@ from tests.backend.fake import hummed
 from tests.backend.host import Machine, free_port, heard, needs_localai, running
 from tests.backend.process import FAKE, until
 from tests.pitch import median_pitch
-from vox8.models.folder import DEMO_FOLDER
+from vox8.loading.folder import DEMO_FOLDER
 
 INITDB = next(Path("/usr/lib/postgresql").glob("*/bin/initdb"), None)
 NATS = shutil.which("nats-server")
@@ -84,9 +84,9 @@ def wait_for_replicas(client, name, count):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_worker_speaks_from_staged_files(cluster, listener, stream):
+def test_a_worker_speaks_from_staged_files(cluster, transcriber, stream):
     audio = heard(say(cluster[0], stream=stream))
-    assert listener.word_error_rate(TEXT, *audio) <= 0.2
+    assert transcriber.word_error_rate(TEXT, *audio) <= 0.2
     assert median_pitch(*audio) > 160
 
 
@@ -122,7 +122,7 @@ def test_overlapping_whole_requests_each_get_their_own_audio(cluster, model, rep
     assert len(set(nodes) - {None}) == replicas
 
 
-def test_a_worker_is_killed_under_load(cluster, listener):
+def test_a_worker_is_killed_under_load(cluster, transcriber):
     client, workers = cluster
     wait_for_replicas(client, "demo", 2)
     deadline, answers = time.monotonic() + 240, []  # (when, the node that answered in full or None)
@@ -149,4 +149,4 @@ def test_a_worker_is_killed_under_load(cluster, listener):
     assert len(nodes_before) == 2
     assert None not in nodes_before
     assert recovered()
-    assert listener.word_error_rate(TEXT, *heard(say(client))) <= 0.2
+    assert transcriber.word_error_rate(TEXT, *heard(say(client))) <= 0.2

@@ -17,7 +17,7 @@ from grpc import StatusCode
 from tests.backend.fake import hummed
 from tests.backend.process import FAKE, ROOT, read_wav, until
 from vox8.cli import build_parser
-from vox8.models.folder import DEMO_FOLDER
+from vox8.loading.folder import DEMO_FOLDER
 from vox8.serve.grpc import wire
 from vox8.serve.grpc.process import parent_watch_interval
 

@@ -8,6 +8,7 @@ import grpc
 import pytest
 from grpc import StatusCode
 
+from benchmarks.stub import backend_stub
 from tests.backend.fake import hummed
 from tests.backend.process import read_wav, until
 from tests.backend.soak import CLIP_OPTION, soak
@@ -49,7 +50,7 @@ def test_a_stalled_reader_holds_little_and_harms_nobody(fake):
     before = fake.mebibytes()
     with grpc.insecure_channel(fake.address, [("grpc.use_local_subchannel_pool", 1)]) as own:
         # Hours of audio: 1.5 GB if it were all made.
-        stalled = wire.stub(own).TTSStream(wire.TTSRequest(text="Say 7 on and on, and then on some more. " * 4500))
+        stalled = backend_stub(own).TTSStream(wire.TTSRequest(text="Say 7 on and on, and then on some more. " * 4500))
         next(stalled)
         until(lambda: not any(time.sleep(0.1) or fake.count("busy slots") for _ in range(5)))
         assert fake.mebibytes() - before < 100

@@ -19,7 +19,7 @@ from tests.backend.fake import hummed
 from tests.backend.host import BINARY, Machine, heard, needs_localai, write_launcher
 from tests.backend.process import FAKE, ROOT
 from tests.pitch import median_pitch
-from vox8.models.folder import DEMO_FOLDER
+from vox8.loading.folder import DEMO_FOLDER
 
 pytestmark = needs_localai
 TEXT = "The weather is sunny today."
@@ -60,29 +60,29 @@ def breakdown(host, model):
 
 @pytest.mark.parametrize("route", ["/v1/audio/speech", "/tts"])
 @pytest.mark.parametrize("stream", [False, True])
-def test_wav(host, listener, route, stream):
-    assert listener.word_error_rate(TEXT, *heard(say(host, route, stream=stream, voice="alloy"))) <= 0.2
+def test_wav(host, transcriber, route, stream):
+    assert transcriber.word_error_rate(TEXT, *heard(say(host, route, stream=stream, voice="alloy"))) <= 0.2
 
 
-def test_mp3(host, listener):
+def test_mp3(host, transcriber):
     response = say(host, response_format="mp3")
     assert response.headers["content-type"] == "audio/mpeg"
-    assert listener.word_error_rate(TEXT, *heard(response)) <= 0.2
+    assert transcriber.word_error_rate(TEXT, *heard(response)) <= 0.2
 
 
-def test_the_elevenlabs_route(host, listener):
+def test_the_elevenlabs_route(host, transcriber):
     audio = heard(host.post("/v1/text-to-speech/woman", json={"model_id": "demo", "text": TEXT}))
-    assert listener.word_error_rate(TEXT, *audio) <= 0.2
+    assert transcriber.word_error_rate(TEXT, *audio) <= 0.2
     assert median_pitch(*audio) > 160
 
 
 @pytest.mark.parametrize("speaker", ["man", "woman"])
-def test_a_voice_profile(host, listener, speaker):
+def test_a_voice_profile(host, transcriber, speaker):
     clip = DEMO_FOLDER / "voices" / f"{speaker}.wav"
     form = {"name": speaker, "transcript": clip.with_suffix(".txt").read_text(), "consent_confirmed": "true"}
     profile = host.post("/api/voice-profiles", data=form, files={"audio": clip.read_bytes()}).json()
     audio = heard(say(host, voice=f"localai://voice-profiles/{profile['id']}"))
-    assert listener.word_error_rate(TEXT, *audio) <= 0.2
+    assert transcriber.word_error_rate(TEXT, *audio) <= 0.2
     assert (median_pitch(*audio) > 160) == (speaker == "woman")
 
 
@@ -94,12 +94,12 @@ def test_a_path_must_be_in_the_models_folder_or_the_yaml(host, tmp_path):
         assert "not a clip in an allowed folder" in say(host, model=model, voice=private).text
 
 
-def test_instructions_speed_and_params(host, listener):
+def test_instructions_speed_and_params(host, transcriber):
     woman, man = (heard(say(host, instructions=words)) for words in ("a woman", "a man"))
     assert median_pitch(*woman) > 160 > median_pitch(*man)
     quick = heard(say(host, instructions="a woman", speed=1.25))
     assert len(quick[0]) == pytest.approx(len(woman[0]) / 1.25, rel=0.05)
-    assert listener.word_error_rate(TEXT, *quick) <= 0.2
+    assert transcriber.word_error_rate(TEXT, *quick) <= 0.2
     np.testing.assert_array_equal(heard(say(host, instructions="a man"))[0], man[0])
     for stream in (False, True):
         refused = say(host, params={"cfg_value": "nan"}, stream=stream)
@@ -107,11 +107,11 @@ def test_instructions_speed_and_params(host, listener):
         assert "cfg_value" in refused.text
 
 
-def test_yaml_toggles(host, listener):
+def test_yaml_toggles(host, transcriber):
     samples, rate = heard(say(host, model="toggled"))
     assert rate == 24000
     assert median_pitch(samples, rate) > 160
-    assert listener.word_error_rate(TEXT, samples, rate) <= 0.2
+    assert transcriber.word_error_rate(TEXT, samples, rate) <= 0.2
     assert any(name.startswith("path:") and "fp8" in name.lower() for name in breakdown(host, "toggled"))
     assert "did you mean optimize?" in say(host, model="misspelt").text
 
@@ -154,7 +154,7 @@ def test_the_gallery_entry_installs(tmp_path):
     assert (installed["backend"], installed["parameters"]["model"]) == ("voxcpm", "openbmb/VoxCPM2")
 
 
-def test_the_documented_set_up_speaks_when_typed_in_a_clone(tmp_path, listener):
+def test_the_documented_set_up_speaks_when_typed_in_a_clone(tmp_path, transcriber):
     """A launcher stands in for what `make package` builds."""
     machine, clone = Machine(tmp_path / "Local AI"), tmp_path / "my clone"
     write_launcher(clone / "dist/cuda12-voxcpm")
@@ -165,7 +165,7 @@ def test_the_documented_set_up_speaks_when_typed_in_a_clone(tmp_path, listener):
     environment = machine.environment | {"PATH": f"{clone}:{os.environ['PATH']}"}
     subprocess.run(["bash", "-ec", typed], cwd=clone, env=environment, check=True)
     with machine.serving() as client:
-        assert listener.word_error_rate(TEXT, *heard(say(client, model="voxcpm-demo"))) <= 0.2
+        assert transcriber.word_error_rate(TEXT, *heard(say(client, model="voxcpm-demo"))) <= 0.2
 
 
 class DemoHub(BaseHTTPRequestHandler):
@@ -188,7 +188,7 @@ class DemoHub(BaseHTTPRequestHandler):
         return {"type": "file", "path": name, "size": len(data), "lfs": {"oid": hashlib.sha256(data).hexdigest()}}
 
 
-def test_the_voxcpm2_example_speaks_from_what_localai_downloads(tmp_path, listener):
+def test_the_voxcpm2_example_speaks_from_what_localai_downloads(tmp_path, transcriber):
     machine = Machine(tmp_path)
     machine.install_command()
     shutil.copy(ROOT / "examples/voxcpm2.yaml", machine.models)
@@ -197,4 +197,4 @@ def test_the_voxcpm2_example_speaks_from_what_localai_downloads(tmp_path, listen
         machine.environment["HF_ENDPOINT"] = f"http://127.0.0.1:{hub.server_port}"
         with machine.serving() as client:
             hub.shutdown()
-            assert listener.word_error_rate(TEXT, *heard(say(client, model="voxcpm2"))) <= 0.2
+            assert transcriber.word_error_rate(TEXT, *heard(say(client, model="voxcpm2"))) <= 0.2

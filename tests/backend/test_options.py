@@ -9,18 +9,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.backend.process import ROOT
-from vox8.allowed_paths import AllowedPaths
 from vox8.errors import InvalidInput
+from vox8.models.registry import AnyLoadOptions, AnySpeechOptions
 from vox8.serve.grpc import wire
 from vox8.serve.grpc.options import BackendOptions, HostOptions
-from vox8.serve.grpc.translate import load_order, speech_request
-from vox8.settings import LoadOptions, SpeechOptions, split_options
+from vox8.serve.grpc.translate import load_request, speech_request
+from vox8.settings import split_options
+from vox8.system.allowed_paths import AllowedPaths
 
 
 def parse(*entries, **fields):
-    order = load_order(wire.ModelOptions(Options=entries, **fields))
-    load, speech = split_options(order.options, LoadOptions, SpeechOptions)
-    return dict(LoadOptions().updated(load)) | dict(SpeechOptions().updated(speech))
+    order = load_request(wire.ModelOptions(Options=entries, **fields))
+    load, speech = split_options(order.options, AnyLoadOptions, AnySpeechOptions)
+    return dict(AnyLoadOptions().updated(load)) | dict(AnySpeechOptions().updated(speech))
 
 
 @pytest.mark.parametrize(
@@ -102,14 +103,17 @@ def test_paths_start_from_the_models_folder():
 
 def test_the_model_is_its_file_if_that_exists(tmp_path):
     def model(name, file):
-        return load_order(wire.ModelOptions(Model=name, ModelFile=str(file))).model
+        return load_request(wire.ModelOptions(Model=name, ModelFile=str(file))).model
 
     assert model("owner/name", tmp_path) == tmp_path
     assert model("owner/name", tmp_path / "owner/name") == "owner/name"
     assert model("", tmp_path) == "openbmb/VoxCPM2"
 
 
-NAMES = st.sampled_from([*LoadOptions.model_fields, *SpeechOptions.model_fields, *HostOptions.model_fields]) | st.text()
+NAMES = (
+    st.sampled_from([*AnyLoadOptions.model_fields, *AnySpeechOptions.model_fields, *HostOptions.model_fields])
+    | st.text()
+)
 VALUES = st.text() | st.floats().map(str) | st.integers().map(str) | st.sampled_from(["true", "9" * 5000, "a:1", "\0"])
 ENTRIES = st.builds("{}{}{}".format, NAMES, st.sampled_from([":", "=", ": ", ""]), VALUES)
 
@@ -127,7 +131,7 @@ def test_any_load_is_sound_or_refused(entries, field, value):
 def test_any_param_is_kept_or_refused_by_name(name, value):
     try:
         request = speech_request(wire.TTSRequest(params={name: value}), AllowedPaths(), whole=True)
-        options = SpeechOptions().updated(request.options)
+        options = AnySpeechOptions().updated(request.options)
     except InvalidInput as error:
         assert repr(name)[1:20].rstrip("'\"") in str(error) or name == "prompt_text"
     else:

@@ -11,10 +11,11 @@ import yaml
 
 from tests.backend.process import REAL, ROOT, Backend
 from tests.pitch import median_pitch
-from vox8.models.folder import DEMO_FOLDER
+from vox8.loading.folder import DEMO_FOLDER
+from vox8.models.registry import AnyLoadOptions, AnySpeechOptions
 from vox8.serve.grpc import wire
-from vox8.serve.grpc.translate import load_order
-from vox8.settings import LoadOptions, SpeechOptions, split_options
+from vox8.serve.grpc.translate import load_request
+from vox8.settings import split_options
 
 SENTENCE = "The quick brown fox jumps over the lazy dog."
 OPTIONS = ("device:cpu", "optimize: False", "inference_timesteps:10.0")
@@ -26,15 +27,15 @@ def demo(tmp_path_factory):
         yield backend.load("demo", *OPTIONS)
 
 
-def test_whole_and_streamed_audio_say_the_words(demo, listener):
+def test_whole_and_streamed_audio_say_the_words(demo, transcriber):
     whole, rate = demo.whole(SENTENCE, params={"seed": "1"})
     streamed, stream_rate = demo.stream(SENTENCE, params={"seed": "1"})
     assert rate == stream_rate == 48000
-    assert listener.word_error_rate(SENTENCE, whole, rate) < 0.15
+    assert transcriber.word_error_rate(SENTENCE, whole, rate) < 0.15
     np.testing.assert_allclose(streamed, whole, atol=1.01 / 32767)
 
 
-def test_a_staged_clip_is_cloned_into_a_staged_file(demo, tmp_path, listener):
+def test_a_staged_clip_is_cloned_into_a_staged_file(demo, tmp_path, transcriber):
     (staged := tmp_path / "staging/ephemeral/inputs/0f3a9c").mkdir(parents=True)
     clip = shutil.copy(DEMO_FOLDER / "voices/woman.wav", staged / "clip")
     dst = tmp_path / "localai-1.tmp"
@@ -42,7 +43,7 @@ def test_a_staged_clip_is_cloned_into_a_staged_file(demo, tmp_path, listener):
     transcript = (DEMO_FOLDER / "voices/woman.txt").read_text()
     samples, rate = demo.whole("Good morning.", dst, voice=str(clip), params={"ref_text": transcript, "seed": "1"})
     assert median_pitch(samples, rate) > 160
-    assert listener.word_error_rate("Good morning.", samples, rate) == 0
+    assert transcriber.word_error_rate("Good morning.", samples, rate) == 0
 
 
 def test_params_act(demo):
@@ -103,6 +104,6 @@ def test_the_examples_options_are_valid(path):
     assert config["backend"] == "voxcpm"
     assert f"LocalAI {'4.8' if 'artifacts' in config else '4.0'} or later" in path.read_text()
     message = wire.ModelOptions(Options=config.get("options"), EngineArgs=json.dumps(config.get("engine_args", {})))
-    load, speech = split_options(load_order(message).options, LoadOptions, SpeechOptions)
-    LoadOptions().updated(load)
-    SpeechOptions().updated(speech)
+    load, speech = split_options(load_request(message).options, AnyLoadOptions, AnySpeechOptions)
+    AnyLoadOptions().updated(load)
+    AnySpeechOptions().updated(speech)

@@ -9,6 +9,7 @@ from grpc import StatusCode
 from tests.backend.test_contract import failure
 from vox8.errors import InvalidInput
 from vox8.serve.grpc import wav_limit
+from vox8.settings import SpeechOptions
 
 
 @pytest.mark.parametrize(("options", "params"), [([], {"speed": "0.25"}), (["speed:0.25"], {})])
@@ -29,6 +30,7 @@ class Paced:
     sample_rate, progress = 1000, 0.0
 
     def __init__(self, seconds):
+        self.options = SpeechOptions()
         self._chunk = np.zeros(seconds * self.sample_rate // 100, np.float32)
 
     async def __aiter__(self):
@@ -41,7 +43,7 @@ def test_a_slow_speaker_is_stopped_long_before_the_limit(monkeypatch):
     monkeypatch.setattr(wav_limit, "LARGEST_DATA", 2 * 1000 * 80)  # 80 s, for a text of about 70 s
 
     async def size(speech):
-        return sum([len(pcm) async for pcm in wav_limit.pcm_within_limit(speech, "a" * 1000, 1.0)])
+        return sum([2 * len(chunk) async for chunk in wav_limit.within_wav_limit(speech, "a" * 1000)])
 
     assert asyncio.run(size(Paced(79))) == 2 * 1000 * 79
     with pytest.raises(InvalidInput, match="4 GiB"):

@@ -3,9 +3,9 @@ import pytest
 
 from tests.fp8.models import write_tiny
 from vox8.audio.encode import FORMATS
+from vox8.models.registry import AnyLoadOptions
 from vox8.models.voxcpm2.artifact import write_artifact
-from vox8.quant.material import Clip, Material
-from vox8.settings import LoadOptions
+from vox8.quant.policy import CalibrationSet, ReferenceAudio
 
 
 @pytest.fixture(scope="session")
@@ -17,15 +17,15 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def material():
+def calibration_set():
     hum = FORMATS["wav"].encode([np.sin(np.arange(16000, dtype=np.float32) / 20) / 2], 16000)
-    return Material(["One.", "Two words.", "And three more."], [Clip(hum, "A hum.")], max_patches=2)
+    return CalibrationSet(["One.", "Two words.", "And three more."], [ReferenceAudio(hum, "A hum.")], max_patches=2)
 
 
 @pytest.fixture(scope="session")
-def artifacts(tiny, material, tmp_path_factory):
+def artifacts(tiny, calibration_set, tmp_path_factory):
     """The tiny model under each scheme. Copy one before changing it."""
     parent = tmp_path_factory.mktemp("artifacts")
-    write_artifact(tiny, parent / "channel", LoadOptions(device="cpu"))
-    write_artifact(tiny, parent / "static", LoadOptions(device="cpu"), material)
+    write_artifact(tiny, parent / "channel", AnyLoadOptions(device="cpu"))
+    write_artifact(tiny, parent / "static", AnyLoadOptions(device="cpu"), calibration_set)
     return {scheme: parent / scheme for scheme in ("channel", "static")}

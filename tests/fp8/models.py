@@ -10,11 +10,9 @@ from safetensors.torch import load, save_file
 from tokenizers import Tokenizer
 from tokenizers.models import BPE
 
-from vox8.models import load_runner
-from vox8.models.folder import DEMO_FOLDER
-from vox8.models.voxcpm2.forcing import Trace, trace
-from vox8.runner import Take
-from vox8.settings import LoadOptions, SpeechOptions
+from vox8.loading.folder import DEMO_FOLDER
+from vox8.models.interface import SegmentRequest, Trace
+from vox8.models.registry import AnyLoadOptions, AnySpeechOptions, load_runner
 
 Q_PROJ = "base_lm.layers.0.self_attn.q_proj"
 K_PROJ = "base_lm.layers.0.self_attn.k_proj"
@@ -82,18 +80,18 @@ def editing(path):
 
 
 def runner_of(model, **options):
-    return load_runner(model, LoadOptions().updated({"device": "cpu", "slots": 1} | options), SpeechOptions())
+    return load_runner(model, AnyLoadOptions().updated({"device": "cpu", "slots": 1} | options), AnySpeechOptions())
 
 
 def linear_of(runner, module):
-    return next(linear for linear in runner.steps.model.weights.quantizable() if module in linear.modules)
+    return next(linear for linear in runner.executor.model.weights.quantizable() if module in linear.modules)
 
 
 def forced_patches(runner):
     """Three patches after fixed earlier ones, so that two runners differ by their arithmetic alone."""
-    values = runner.steps.model.config.patch_values
+    values = runner.executor.model.config.patch_values
     teacher = Trace(np.sin(np.arange(3 * values, dtype=np.float32)).reshape(3, values), np.zeros(3, bool))
-    return trace(runner, Take("Hello world.", 1), teacher).patches
+    return runner.trace(SegmentRequest("Hello world.", 1), teacher).patches
 
 
 def write_adapter(folder, tensors, alpha=8, rank=4):

@@ -1,15 +1,19 @@
-"""The plain FP8 product, which the kernels are held to, against torchao's tensors. Inputs have planted outliers."""
+"""The plain FP8 linear, which the kernels are held to, against torchao's tensors. Inputs have planted outliers."""
 
 import pytest
 import torch
 from torch.nn import functional as F
-from torchao.quantization.quant_primitives import _dequantize_affine_float8, _quantize_affine_float8
+from torchao.quantization.quant_primitives import (
+    _choose_scale_float8,
+    _dequantize_affine_float8,
+    _quantize_affine_float8,
+)
 
 from tests.compare import relative_error
 from vox8.ops.operands import FP8, FP8_MAX, Linear
 from vox8.ops.plain import Ops
-from vox8.quant.fp8 import quantize_rows
-from vox8.quant.recipe import HEADROOM, ObservingOps, quantize_weight
+from vox8.quant.fp8 import quantize_weight
+from vox8.quant.observers import HEADROOM, ObservingOps
 
 
 @pytest.fixture
@@ -22,16 +26,22 @@ def operands():
     return x, weight.bfloat16()
 
 
-def test_rounding_at_load_is_torchaos_to_the_bit(operands):
-    ours, theirs = quantize_rows(operands[1]), quantize_weight(operands[1], "channel")
-    assert torch.equal(ours.values.view(torch.uint8), theirs.values.view(torch.uint8))
-    assert torch.equal(ours.scale, theirs.scale[:, 0])
+def torchaos_weight(weight, scheme):
+    scale = _choose_scale_float8(weight.float(), [1 if scheme == "channel" else 96, 256], FP8, hp_value_lb=1e-12)
+    return _quantize_affine_float8(weight.float(), scale, FP8), scale
+
+
+@pytest.mark.parametrize("scheme", ["channel", "static"])
+def test_our_rounding_is_torchaos_to_the_bit(operands, scheme):
+    ours, (values, scale) = quantize_weight(operands[1], scheme == "channel"), torchaos_weight(operands[1], scheme)
+    assert torch.equal(ours.values.view(torch.uint8), values.view(torch.uint8))
+    assert torch.equal(ours.scale, scale.flatten())
     assert not ours.real()[5].any()
 
 
 @pytest.mark.parametrize(("scheme", "input_scale"), [("channel", None), ("static", 4.0), ("static", 0.25)])
-def test_the_product_is_torchaos_whether_or_not_inputs_saturate(operands, scheme, input_scale):
-    x, (values, scale, _) = operands[0], quantize_weight(operands[1], scheme)
+def test_the_linear_is_torchaos_whether_or_not_inputs_saturate(operands, scheme, input_scale):
+    x, (values, scale) = operands[0], torchaos_weight(operands[1], scheme)
     rounded = x
     if input_scale:
         input_scale = torch.tensor([input_scale])

@@ -13,12 +13,11 @@ from playwright.sync_api import expect, sync_playwright
 from tests.fp8.models import runner_of, write_adapter
 from vox8.cli import main
 from vox8.errors import LoadError
-from vox8.models.voxcpm2.forcing import trace
-from vox8.runner import Take
-from vox8.verify.audition import Audition, Line, Side, Spoken
-from vox8.verify.comparison import Comparison, Heard, Row, hear
-from vox8.verify.page import render, spectrogram
-from vox8.verify.speaker import SpeakerModel
+from vox8.eval.candidate import Candidate, CandidateRun, Generated, Utterance
+from vox8.eval.comparison import Comparison, Heard, Row, hear
+from vox8.eval.page import render, spectrogram
+from vox8.eval.speaker_model import SpeakerModel
+from vox8.models.interface import SegmentRequest
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 MARKUP = '</script><img src=x onerror="window.ran=1"> & {{ 7 * 7 }}'
@@ -83,20 +82,20 @@ def test_mistakes_are_named_before_a_model_loads(flags, message, capsys, tmp_pat
 
 
 def test_teacher_forcing_follows_the_teacher():
-    runner, take = runner_of("demo"), Take("Hello.", 1, style="a man")
-    free = trace(runner, take)
+    runner, take = runner_of("demo"), SegmentRequest("Hello.", 1, style="a man")
+    free = runner.trace(take)
     assert free.stops.tolist() == [False] * (len(free.stops) - 1) + [True]
-    assert (trace(runner, take, free).patches == free.patches).all()
-    misled = trace(runner, take, free._replace(patches=free.patches[::-1].copy())).patches
+    assert (runner.trace(take, free).patches == free.patches).all()
+    misled = runner.trace(take, free._replace(patches=free.patches[::-1].copy())).patches
     assert (misled[0] == free.patches[0]).all()
     assert (misled[1] != free.patches[1]).any()
 
 
-def test_a_failed_take_loses_every_word_and_chinese_counts_by_character(listener):
-    failed = Spoken(np.zeros(0, np.float32), 0, 0, "it never stopped")
-    assert hear(listener, "Good morning world.", failed, 48000, "en") == ("(it never stopped)", 3, 3)
-    near = SimpleNamespace(transcribe=lambda *_: "今天天气很冷", word_errors=listener.word_errors)
-    assert hear(near, "今天天气很好。", Spoken(tone(200), 0, 0), 48000, "zh")[1:] == (1, 6)
+def test_a_failed_take_loses_every_word_and_chinese_counts_by_character(transcriber):
+    failed = Generated(np.zeros(0, np.float32), 0, 0, "it never stopped")
+    assert hear(transcriber, "Good morning world.", failed, 48000, "en") == ("(it never stopped)", 3, 3)
+    near = SimpleNamespace(transcribe=lambda *_: "今天天气很冷", word_errors=transcriber.word_errors)
+    assert hear(near, "今天天气很好。", Generated(tone(200), 0, 0), 48000, "zh")[1:] == (1, 6)
 
 
 def test_the_speaker_model_takes_short_audio_and_must_have_a_trained_head(tmp_path):
@@ -120,13 +119,18 @@ def test_a_tone_shows_at_its_height_in_the_spectrogram():
 @pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")
 def test_the_listening_test_is_blind_counterbalanced_and_counted(tmp_path):
     def side(hertz, last):
-        return Audition(None, 48000, 0, 0, None, [*(Spoken(tone(hertz + n), 0, 0) for n in range(8)), last], None)
+        return CandidateRun(
+            None, 48000, 0, 0, None, [*(Generated(tone(hertz + n), 0, 0) for n in range(8)), last], None
+        )
 
-    auditions = side(200, Spoken(tone(100), 0, 0)), side(400, Spoken(np.zeros(0, np.float32), 0, 0, "failed"))
-    sides, lines = (Side("A: one", Path(), {}), Side(MARKUP, Path(), {})), [Line(MARKUP, seed) for seed in range(9)]
+    runs = side(200, Generated(tone(100), 0, 0)), side(400, Generated(np.zeros(0, np.float32), 0, 0, "failed"))
+    sides, lines = (
+        (Candidate("A: one", Path(), {}), Candidate(MARKUP, Path(), {})),
+        [Utterance(MARKUP, seed) for seed in range(9)],
+    )
     heard = [[Heard(MARKUP, 0, 1)] * 9] * 2
     path = tmp_path / "page.html"
-    path.write_text(render(Comparison(sides, lines, auditions, heard, [Row("Load", ("1", "2"))])), encoding="utf-8")
+    path.write_text(render(Comparison(sides, lines, runs, heard, [Row("Load", ("1", "2"))])), encoding="utf-8")
 
     flags = ["--disable-gpu", "--disable-background-networking", "--autoplay-policy=no-user-gesture-required"]
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM, args=flags) as browser:

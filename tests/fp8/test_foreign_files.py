@@ -33,7 +33,7 @@ def assert_same_model(folder, reference_state, tmp_path):
     reference = write_folder(tmp_path / "reference", reference_state)
     for quantization in ("auto", "fp8"):
         runner = runner_of(folder, quantization=quantization)
-        assert all(linear.scale is not None for linear in runner.steps.model.weights.quantizable())
+        assert all(linear.scale is not None for linear in runner.executor.model.weights.quantizable())
         assert relative_error(forced_patches(runner), forced_patches(runner_of(reference))) < 1e-5
 
 
@@ -67,7 +67,7 @@ def test_compressed_tensors_per_channel(tmp_path):
 def test_compressed_tensors_static(tmp_path):
     state, real = compressed("FP8")
     runner = runner_of(write_folder(tmp_path / "theirs", state))
-    for linear in runner.steps.model.weights.quantizable():
+    for linear in runner.executor.model.weights.quantizable():
         assert linear.input_scale.tolist() == [pytest.approx(0.02)]
         wanted = torch.cat([real[f"{name}.weight"] for name in linear.modules])
         assert torch.equal(linear.weight * linear.scale[:, None], wanted)
@@ -108,7 +108,7 @@ def test_torchao_static_tensors_exported_by_hand(tiny, tmp_path, spelling):
             for part in ("qdata", "scale", "act_quant_scale"):
                 state[spelling.format(module=name, part=part)] = getattr(theirs[name], part)
     runner = runner_of(write_folder(tmp_path / "theirs", state, FILE))
-    for linear in runner.steps.model.weights.quantizable():
+    for linear in runner.executor.model.weights.quantizable():
         assert linear.input_scale.tolist() == [pytest.approx(0.02)]
         wanted = torch.cat([theirs[name].dequantize() for name in linear.modules])
         assert torch.equal(linear.weight * linear.scale[:, None], wanted)

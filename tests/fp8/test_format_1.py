@@ -10,7 +10,7 @@ import pytest
 
 from tests.compare import relative_error
 from tests.fp8.models import forced_patches, runner_of
-from vox8.engine import Engine
+from vox8.engine.engine import Engine
 from vox8.models.voxcpm2.validate import validate
 
 KEPT = Path(__file__).with_name("format-1")

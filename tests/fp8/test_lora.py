@@ -10,12 +10,11 @@ from tests.backend.process import REAL, Backend
 from tests.compare import relative_error
 from tests.fp8.models import Q_PROJ, copy_of, editing, forced_patches, linear_of, runner_of, write_adapter
 from vox8.errors import LoadError
-from vox8.models.folder import DEMO_FOLDER
+from vox8.loading.folder import DEMO_FOLDER
+from vox8.models.interface import SegmentRequest, Trace
+from vox8.models.registry import AnyLoadOptions
 from vox8.models.voxcpm2.artifact import write_artifact
-from vox8.models.voxcpm2.forcing import Trace, trace
 from vox8.ops.operands import FP8
-from vox8.runner import Take
-from vox8.settings import LoadOptions
 
 O_PROJ = "base_lm.layers.0.self_attn.o_proj"
 PARAMS = {"seed": "1", "max_steps": "2"}
@@ -51,9 +50,9 @@ def test_an_adapter_gives_upstreams_output(tmp_path, monkeypatch):
         noise = lambda *_, **__: torch.from_numpy(random.standard_normal((1, 4, 64), np.float32)).mT  # noqa: E731
         patched.setattr(torch, "randn", noise)
         upstream.generate(target_text="Good morning world.", max_len=6)
-    teacher, take = Trace(np.stack(patches), np.zeros(len(patches), bool)), Take("Good morning world.", 3)
-    assert relative_error(trace(runner_of("demo", lora=adapter), take, teacher).patches, teacher.patches) < 1e-4
-    assert relative_error(trace(runner_of("demo"), take, teacher).patches, teacher.patches) > 0.02
+    teacher, take = Trace(np.stack(patches), np.zeros(len(patches), bool)), SegmentRequest("Good morning world.", 3)
+    assert relative_error(runner_of("demo", lora=adapter).trace(take, teacher).patches, teacher.patches) < 1e-4
+    assert relative_error(runner_of("demo").trace(take, teacher).patches, teacher.patches) > 0.02
 
 
 def test_adapters_add_up_each_at_its_scale_with_the_rank_of_its_tensors(tiny, tmp_path):
@@ -68,16 +67,16 @@ def test_adapters_add_up_each_at_its_scale_with_the_rank_of_its_tensors(tiny, tm
 
 
 @pytest.mark.parametrize("static", [False, True])
-def test_an_adapter_is_merged_before_quantising(tiny, material, tmp_path, static):
+def test_an_adapter_is_merged_before_quantising(tiny, calibration_set, tmp_path, static):
     adapter = write_adapter(tmp_path / "latest", halves(O_PROJ, 1, 0.3) | halves("lm_to_dit_proj", 2, 0.3))
-    options = LoadOptions().updated({"device": "cpu", "lora": f"{adapter}:0.5"})
-    policy = write_artifact(tiny, tmp_path / "out", options, material if static else None)
+    options = AnyLoadOptions().updated({"device": "cpu", "lora": f"{adapter}:0.5"})
+    policy = write_artifact(tiny, tmp_path / "out", options, calibration_set if static else None)
     assert [(merged.name, merged.scale) for merged in policy.adapters] == [("latest", 0.5)]
     stored, exact = runner_of(tmp_path / "out", quantization="fp8"), runner_of(tiny, lora=options.lora)
-    assert all(linear.weight.dtype == FP8 for linear in stored.steps.model.weights.quantizable())
+    assert all(linear.weight.dtype == FP8 for linear in stored.executor.model.weights.quantizable())
     linear = linear_of(stored, O_PROJ)
     assert relative_error(linear.weight.float() * linear.scale[:, None], linear_of(exact, O_PROJ).weight) < 0.04
-    assert relative_error(*(runner.steps.model.weights.lm_to_dit.weight for runner in (stored, exact))) < 0.004
+    assert relative_error(*(runner.executor.model.weights.lm_to_dit.weight for runner in (stored, exact))) < 0.004
     if not static:
         at_load = linear_of(runner_of(tiny, quantization="fp8", lora=options.lora), O_PROJ)
         assert torch.equal(at_load.weight.float(), linear.weight.float())
@@ -120,7 +119,7 @@ def test_an_adapter_that_does_not_fit_is_refused_by_name(tiny, tmp_path, tensors
     with pytest.raises(LoadError, match=re.escape(message)):
         runner_of(tiny, lora=adapter)
     with pytest.raises(LoadError, match=re.escape(message)):
-        write_artifact(tiny, tmp_path / "out", LoadOptions().updated({"lora": adapter}))
+        write_artifact(tiny, tmp_path / "out", AnyLoadOptions().updated({"lora": adapter}))
 
 
 def test_alpha_is_never_guessed(tiny, tmp_path):

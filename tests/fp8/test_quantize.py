@@ -13,16 +13,16 @@ from safetensors.torch import load_file
 from tests.compare import relative_error
 from tests.fp8.models import DOWN_PROJ, Q_PROJ, TINY_FP8_LINEARS, copy_of, editing, forced_patches, runner_of
 from vox8.cli import main
-from vox8.cli.material import BUILT_IN_CLIPS, read_lines
+from vox8.cli.corpus import BUILT_IN_CLIPS, read_lines
 from vox8.errors import InvalidInput, LoadError
+from vox8.models.registry import AnyLoadOptions
 from vox8.models.voxcpm2 import artifact
 from vox8.models.voxcpm2.artifact import write_artifact
 from vox8.models.voxcpm2.validate import validate
 from vox8.ops.operands import FP8
 from vox8.quant.policy import read_policy
-from vox8.settings import LoadOptions
 
-CPU = LoadOptions(device="cpu")
+CPU = AnyLoadOptions(device="cpu")
 ROOT = Path(__file__).parents[2]
 
 
@@ -47,7 +47,7 @@ def test_the_folder_is_complete_and_its_manifest_true(artifacts, tiny, scheme):
 
 def test_the_default_scheme_stores_what_loading_would_make(artifacts, tiny):
     stored, made = (runner_of(folder, quantization="fp8") for folder in (artifacts["channel"], tiny))
-    for one, other in zip(*(runner.steps.model.weights.quantizable() for runner in (stored, made)), strict=True):
+    for one, other in zip(*(runner.executor.model.weights.quantizable() for runner in (stored, made)), strict=True):
         assert torch.equal(one.weight.view(torch.uint8), other.weight.view(torch.uint8))
         assert torch.equal(one.scale, other.scale)
         assert one.fp8_input == other.fp8_input
@@ -57,7 +57,7 @@ def test_the_default_scheme_stores_what_loading_would_make(artifacts, tiny):
 @pytest.mark.parametrize("scheme", ["channel", "static"])
 def test_a_cpu_holds_the_values_in_float32_and_computes_the_same(artifacts, scheme):
     wide, narrow = runner_of(artifacts[scheme]), runner_of(artifacts[scheme], quantization="fp8")
-    assert {linear.weight.dtype for linear in wide.steps.model.weights.quantizable()} == {torch.float32}
+    assert {linear.weight.dtype for linear in wide.executor.model.weights.quantizable()} == {torch.float32}
     assert relative_error(forced_patches(wide), forced_patches(narrow)) < 1e-6
 
 
@@ -184,7 +184,7 @@ def test_it_shows_progress_and_a_kill_leaves_nothing(tmp_path):
 
 
 def test_fp8_lm_rounds_all_but_the_dit_and_refuses_a_dit_that_is_rounded_already(tiny, artifacts):
-    linears = list(runner_of(tiny, quantization="fp8-lm").steps.model.weights.quantizable())
+    linears = list(runner_of(tiny, quantization="fp8-lm").executor.model.weights.quantizable())
     assert {linear.weight.dtype for linear in linears} == {torch.float32, torch.float8_e4m3fn}
     for linear in linears:
         assert (linear.scale is None) == linear.modules[0].startswith("feat_decoder.")

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from tests.fp8.models import DOWN_PROJ, TINY_FP8_LINEARS, copy_of, editing, forced_patches, runner_of
 from vox8.cli import main
 from vox8.errors import LoadError
+from vox8.loading.documents import read_document
 from vox8.models.voxcpm2.validate import validate
-from vox8.quant.documents import read_document
 from vox8.quant.manifest import Manifest, sha256_of, write_manifest
 from vox8.quant.policy import read_policy
 

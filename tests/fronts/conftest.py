@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from tests.fronts.rig import Hummer, humming_engine, serving
-from vox8.engine import Engine
+from vox8.engine.engine import Engine
 
 
 @pytest.fixture(autouse=True)

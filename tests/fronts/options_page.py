@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
+from vox8.models.registry import AnyLoadOptions, AnySpeechOptions
 from vox8.serve.http.options import ServerOptions
-from vox8.settings import LoadOptions, SpeechOptions
 
 PAGE = Path(__file__).parents[2] / "docs" / "options.md"
-TABLES = (SpeechOptions, LoadOptions, ServerOptions)
+TABLES = (AnySpeechOptions, AnyLoadOptions, ServerOptions)
 KINDS = {bool: "`true`, `false`", int: "integer", float: "number", str: "text", Path: "path"}
 BOUNDS = {"ge": "≥ {}", "gt": "> {}", "le": "≤ {}", "lt": "< {}", "max_length": "≤ {} characters"}
 

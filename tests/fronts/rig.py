@@ -10,10 +10,10 @@ import av
 import httpx
 import numpy as np
 
-from vox8.engine import Engine
+from vox8.engine.engine import Engine
 from vox8.errors import SynthesisError
-from vox8.models.folder import DEMO_FOLDER
-from vox8.runner import Output, RunnerInfo
+from vox8.loading.folder import DEMO_FOLDER
+from vox8.models.interface import RunnerInfo, StepOutput
 from vox8.serve.http.options import ServerOptions
 from vox8.serve.http.process import Server
 
@@ -28,7 +28,7 @@ class Hummer:
     """Three patches of one tone for each word. After `hold_after(n)`, it makes n more steps and then silence."""
 
     def __init__(self, slots=4):
-        self.info = RunnerInfo("voxcpm2", DEMO_FOLDER, RATE, 16_000, "hummer", slots, "cpu", "humming")
+        self.info = RunnerInfo("voxcpm2", DEMO_FOLDER, RATE, 0.16, 16_000, "hummer", slots, "cpu", "humming")
         self.takes, self.left, self.failure, self._allowed = [], {}, None, float("inf")
 
     def hold_after(self, steps):
@@ -53,11 +53,11 @@ class Hummer:
             raise failure
         if self._allowed <= 0:
             time.sleep(0.002)
-            return lambda: [Output(HUM[:0])] * len(slots)
+            return lambda: [StepOutput(HUM[:0])] * len(slots)
         self._allowed -= 1
         for slot in slots:
             self.left[slot] -= 1
-        outputs = [Output(HUM.copy(), "done" if self.left[slot] <= 0 else None) for slot in slots]
+        outputs = [StepOutput(HUM.copy(), "done" if self.left[slot] <= 0 else None) for slot in slots]
         return lambda: outputs
 
     def release(self, slot):
@@ -71,7 +71,7 @@ BROKEN = SynthesisError("the hummer broke")
 
 
 def humming_engine(runner, **options):
-    with mock.patch("vox8.engine.load_runner", return_value=runner):
+    with mock.patch("vox8.engine.engine.load_runner", return_value=runner):
         engine = Engine("demo", **options)
     engine.say("hello").samples()  # The default speaker is recorded now, and not within a test's count of steps.
     runner.takes.clear()

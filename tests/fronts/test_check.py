@@ -8,13 +8,13 @@ from safetensors.torch import load_file, save_file
 
 from tests.fronts.rig import Hummer
 from vox8.cli import main
-from vox8.models.folder import DEMO_FOLDER
-from vox8.runner import Output
+from vox8.loading.folder import DEMO_FOLDER
+from vox8.models.interface import StepOutput
 
 
 @pytest.fixture(autouse=True)
-def _shared_listener(monkeypatch, listener):
-    monkeypatch.setattr("vox8.verify.listener.Listener", lambda _: listener)
+def _shared_listener(monkeypatch, transcriber):
+    monkeypatch.setattr("vox8.eval.transcriber.Transcriber", lambda _: transcriber)
 
 
 def test_the_demo_passes_and_the_report_names_the_stack(capsys):
@@ -39,11 +39,11 @@ def test_noise_fails_and_a_fallback_is_explained(monkeypatch, capsys):
     class Hisser(Hummer):
         def step(self, slots):
             outputs = super().step(slots)()
-            return lambda: [Output(noise.uniform(-0.3, 0.3, len(hum)).astype("f"), end) for hum, end in outputs]
+            return lambda: [StepOutput(noise.uniform(-0.3, 0.3, len(hum)).astype("f"), end) for hum, end in outputs]
 
     noise, runner = np.random.default_rng(0), Hisser()
     runner.info = dataclasses.replace(runner.info, fallback_reason="the kernels disagree")
-    monkeypatch.setattr("vox8.engine.load_runner", lambda *_: runner)
+    monkeypatch.setattr("vox8.engine.engine.load_runner", lambda *_: runner)
     assert main(["check", "--model", "demo"]) == 1
     report = capsys.readouterr().out
     assert "fallback  the kernels disagree" in report

@@ -16,14 +16,14 @@ import pytest
 from tests.fronts.rig import BROKEN, CLIP, HUM, PITCH, TRANSCRIPT, decode, eventually, pitch
 from vox8.cli import COMMANDS, main
 from vox8.cli.say import subtitles
-from vox8.speech import Segment
+from vox8.request import Segment
 
 VOX8 = [sys.executable, "-m", "vox8"]
 
 
 @pytest.fixture
 def say(hummer, monkeypatch, tmp_path):
-    monkeypatch.setattr("vox8.engine.load_runner", lambda *_: hummer)
+    monkeypatch.setattr("vox8.engine.engine.load_runner", lambda *_: hummer)
     monkeypatch.chdir(tmp_path)
     return lambda *words: main(["say", *words])
 
@@ -33,10 +33,10 @@ def heavy_imports(*words):
     return set(re.findall(r"\| +(torch|fastapi|grpc|transformers|av)$", log.stderr.decode(), re.MULTILINE))
 
 
-def test_the_first_command_of_the_readme_speaks(tmp_path, listener):
+def test_the_first_command_of_the_readme_speaks(tmp_path, transcriber):
     subprocess.run([*VOX8, "say", "Hello world.", "--model", "demo", "-o", tmp_path / "hello.wav"], check=True)
     samples, rate, _ = decode((tmp_path / "hello.wav").read_bytes())
-    assert listener.word_error_rate("Hello world.", samples, rate) == 0
+    assert transcriber.word_error_rate("Hello world.", samples, rate) == 0
 
 
 def test_help_imports_nothing_heavy():
@@ -121,7 +121,7 @@ def test_subtitles():
     ],
 )
 def test_a_mistake_gets_one_line_before_the_model_loads(say, tmp_path, monkeypatch, capsys, words, cause):
-    monkeypatch.setattr("vox8.engine.load_runner", lambda *_: pytest.fail("the model was loaded"))
+    monkeypatch.setattr("vox8.engine.engine.load_runner", lambda *_: pytest.fail("the model was loaded"))
     (tmp_path / "wide.txt").write_text("hello", encoding="utf-16")
     assert say(*words) in (1, 2)
     (line,) = capsys.readouterr().err.splitlines()

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from tests.fronts.rig import decode
 from vox8.audio import compress
-from vox8.audio.encode import FORMATS, StreamEncoder
-from vox8.models.folder import DEMO_FOLDER
+from vox8.audio.encode import FORMATS, Encoder
+from vox8.loading.folder import DEMO_FOLDER
 
 IN_PIECES = [name for name, each in FORMATS.items() if each.in_pieces]
 PIECE = 24  # frames, so that a few seconds have many seams
@@ -61,7 +61,7 @@ def test_a_file_keeps_its_length_wherever_it_ends_around_a_seam(name):
 @given(cuts=st.lists(st.integers(0, 90_000), max_size=30))
 def test_a_stream_does_not_depend_on_how_its_audio_arrives(name, cuts):
     def streamed(chunks):
-        encoder = StreamEncoder(FORMATS[name], 48000)
+        encoder = Encoder(FORMATS[name], 48000)
         return decode(b"".join(map(encoder.feed, chunks)) + encoder.finish())[0]
 
     samples = speech(48000)[:90_000]
@@ -71,23 +71,16 @@ def test_a_stream_does_not_depend_on_how_its_audio_arrives(name, cuts):
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.none() | st.integers(1, 9), max_size=80))
 def test_gathering_keeps_every_sample_in_order_and_holds_none_back_while_it_waits(sizes):
-    read, given_out = [], []
-
-    def chunks():
-        for size in sizes:
-            read.extend(range(len(read), len(read) + (size or 0)))
-            yield size and np.array(read[-size:])
-
-    for chunk in compress.gathered(chunks(), 1):
-        if chunk is None:
-            assert given_out == read
-        else:
-            assert len(chunk) < 48 + 9
-            given_out.extend(chunk)
-    assert given_out == read
+    read, given_out, gatherer = [], [], compress.Gatherer(1)
+    for size in [*sizes, None]:
+        read.extend(range(len(read), len(read) + (size or 0)))
+        chunk = gatherer.feed(np.array(read[-size:])) if size else gatherer.flush()
+        assert len(chunk) < 48 + 9
+        given_out.extend(chunk)
+        assert size or given_out == read
 
 
 def test_long_audio_is_gathered_and_short_audio_is_not():
-    sizes = [len(chunk) for chunk in compress.gathered([np.ones(1)] * 200, 1)]
+    sizes = [len(chunk) for chunk in map(compress.Gatherer(1).feed, [np.ones(1)] * 200)]
     assert sizes[:6] == [1] * 6
     assert max(sizes) == 6 * compress._THREADS

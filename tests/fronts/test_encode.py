@@ -12,7 +12,7 @@ import pytest
 import soundfile
 
 from tests.fronts.rig import HUM, PITCH, RATE, decode, pitch
-from vox8.audio.encode import FORMATS, StreamEncoder, format_of
+from vox8.audio.encode import FORMATS, Encoder, format_of
 from vox8.errors import InvalidInput, SynthesisError
 
 CONTAINERS = ["wav", "mp3", "opus", "aac", "flac"]
@@ -20,7 +20,7 @@ CONTAINERS = ["wav", "mp3", "opus", "aac", "flac"]
 
 @pytest.mark.parametrize("name", CONTAINERS)
 def test_a_stream_plays_from_its_first_chunk_and_keeps_every_sample(name):
-    encoder = StreamEncoder(FORMATS[name], RATE)
+    encoder = Encoder(FORMATS[name], RATE)
     pieces = [encoder.feed(HUM) for _ in range(10)]
     assert all(pieces)
     assert len(decode(b"".join(pieces[:2]))[0]) > len(HUM)
@@ -42,7 +42,7 @@ def test_wav_has_a_44_byte_header_and_unknown_sizes_only_while_streaming():
     with wave.open(io.BytesIO(whole)) as file:
         assert file.getparams()[:4] == (1, 2, RATE, len(HUM))
     assert int.from_bytes(whole[4:8], "little") == len(whole) - 8
-    streamed = StreamEncoder(FORMATS["wav"], RATE).feed(HUM)
+    streamed = Encoder(FORMATS["wav"], RATE).feed(HUM)
     assert streamed[4:8] == streamed[40:44] == b"\xff" * 4
     assert streamed[44:] == whole[44:] == FORMATS["pcm_s16le"].encode([HUM], RATE)
 

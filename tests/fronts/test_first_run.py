@@ -16,8 +16,8 @@ from websockets.sync.client import connect
 from tests.fronts.rig import CLIP, PITCH, decode, eventually, humming_engine, pitch
 from tests.speech.fake import spoken_clip
 from vox8.cli import main
-from vox8.errors import BadTake, InvalidInput
-from vox8.files import write_whole
+from vox8.errors import InvalidInput, RetryableError
+from vox8.system.files import write_whole
 
 SPEECH, VOICES = "/v1/audio/speech", "/v1/audio/voices"
 HELLO = {"input": "hello"}
@@ -53,7 +53,7 @@ def test_every_front_carries_the_notes(server, hummer, tmp_path, monkeypatch, ca
             socket.send(json.dumps(message))
         assert json.loads(next(frame for frame in socket if '"done"' in str(frame)))["notes"] == [note]
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("vox8.engine.load_runner", lambda *_: type(hummer)())
+    monkeypatch.setattr("vox8.engine.engine.load_runner", lambda *_: type(hummer)())
     say = ["say", "hello", "--reference-audio", "long.wav", "-o", "out.wav"]
     for words in (say, [*say, "--url", server.url], ["voices", "add", "long", "long.wav"]):
         assert main(words) == 0 and note in capsys.readouterr().err
@@ -64,7 +64,7 @@ def test_an_empty_clip_is_an_error_and_null_is_no_clip(server, tmp_path, capsys)
     statuses = [server.client.post(SPEECH, json=HELLO | {"reference_audio": clip}).status_code for clip in clips]
     assert statuses == [400, 400, 200, 200]
     with pytest.raises(InvalidInput, match="empty"):
-        server.resident.engine.say("hello", voice=b"")
+        server.host.engine.say("hello", voice=b"")
     (empty := tmp_path / "empty.wav").touch()
     for where in (["-m", "demo"], ["--url", server.url]):
         assert main(["say", "hello", "--reference-audio", str(empty), "-o", str(tmp_path / "x.wav"), *where]) == 2
@@ -78,7 +78,7 @@ def test_the_default_voice_outlasts_its_file_and_an_idle_unload(serve, hummer, t
     assert server.client.delete(f"{VOICES}/Anna").status_code == 409
     clip = server.client.post(SPEECH, json=HELLO).is_success and hummer.takes[-1].clip
     path.unlink()
-    eventually(lambda: server.resident.engine is None)
+    eventually(lambda: server.host.engine is None)
     assert server.client.post(SPEECH, json=HELLO).status_code == 200
     assert hummer.takes[-1].clip["clip"].tolist() == clip["clip"].tolist() and "from memory" in caplog.text
 
@@ -114,9 +114,9 @@ def test_a_failed_stream_logs_no_text(server, hummer, caplog):
     hummer.hold_after(2)
     request = {"input": "my secret words", "stream_format": "sse"}
     with server.client.stream("POST", SPEECH, json=request) as response:
-        hummer.resume(BadTake("the model did not stop speaking"))
+        hummer.resume(RetryableError("the model did not stop speaking"))
         assert b"secret" in response.read()
-    assert "BadTake" in caplog.text and "secret" not in caplog.text
+    assert "RetryableError" in caplog.text and "secret" not in caplog.text
 
 
 def test_a_traceback_logs_no_text(server, hummer, caplog, monkeypatch):

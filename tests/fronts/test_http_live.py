@@ -29,7 +29,7 @@ def until(socket, *kinds):
             assert message["type"] == "started", message
 
 
-def test_fragments_are_spoken_before_the_reply_is_complete(demo_server, listener):
+def test_fragments_are_spoken_before_the_reply_is_complete(demo_server, transcriber):
     with call(demo_server) as socket:
         send(socket, "config", voice="woman", sample_rate=16000, seed=1)
         for fragment in ("Good mor", "ning", ", hello world", ". ", "The "):
@@ -41,7 +41,7 @@ def test_fragments_are_spoken_before_the_reply_is_complete(demo_server, listener
         audio, done = until(socket, "done")
     assert (started["encoding"], started["sample_rate"], started["seed"]) == ("pcm_s16le", 16000, 1)
     samples = np.frombuffer(early + audio, "<i2").astype(np.float32) / 32768
-    assert listener.word_error_rate("Good morning, hello world. The weather is sunny", samples, 16000) <= 0.25
+    assert transcriber.word_error_rate("Good morning, hello world. The weather is sunny", samples, 16000) <= 0.25
     assert len(done["segments"]) == 2
 
 
@@ -69,10 +69,10 @@ def test_cancel_stops_every_turn_and_the_next_one_is_clean(server, hummer):
         for _ in range(2):
             send(socket, "text", text="one two three four five six")
             send(socket, "end")
-        eventually(lambda: hummer.left and server.resident.engine.scheduler.load().requests == 2)
+        eventually(lambda: hummer.left and server.host.engine.scheduler.stats().requests == 2)
         send(socket, "cancel")
         until(socket, "cancelled")
-        assert server.resident.engine.scheduler.load().requests == 0
+        assert server.host.engine.scheduler.stats().requests == 0
         eventually(lambda: not hummer.left)
         hummer.resume()
         send(socket, "text", text="hello")
@@ -88,7 +88,7 @@ def test_closing_cancels(server, hummer):
     with call(server) as socket:
         send(socket, "text", text="One two three. Four")
         eventually(lambda: hummer.left)
-    eventually(lambda: not hummer.left and server.resident.engine.scheduler.load().requests == 0)
+    eventually(lambda: not hummer.left and server.host.engine.scheduler.stats().requests == 0)
 
 
 def test_a_failed_turn_drops_the_rest_of_its_text_and_the_socket_lives_on(server, hummer):

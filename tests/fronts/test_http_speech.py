@@ -12,7 +12,7 @@ import pytest
 
 from tests.fronts.rig import BROKEN, CLIP, PITCH, TRANSCRIPT, decode, eventually, pitch
 from tests.pitch import median_pitch
-from vox8.models.folder import DEMO_FOLDER
+from vox8.loading.folder import DEMO_FOLDER
 
 SPEECH = "/v1/audio/speech"
 TEXT = "one two three four"
@@ -165,7 +165,7 @@ def test_bad_input_gets_a_400_that_names_the_cause(shared_server, body, cause):
     assert response.status_code == 400
     assert response.json()["error"].keys() == {"message", "type", "param", "code"}
     assert cause in response.json()["error"]["message"]
-    assert shared_server.resident.engine.scheduler.load().requests == 0
+    assert shared_server.host.engine.scheduler.stats().requests == 0
 
 
 def test_json_that_was_saved_with_a_byte_order_mark_is_read(shared_server):
@@ -205,12 +205,12 @@ def test_a_disconnect_cancels(server, hummer, route, steps):
 
 
 def test_a_whole_answer_is_bounded(server, monkeypatch):
-    monkeypatch.setattr("vox8.serve.http.audio.MAX_WHOLE_BYTES", 50_000)
+    monkeypatch.setattr("vox8.audio.encode.MAX_WHOLE_BYTES", 50_000)
     assert server.client.post(SPEECH, json={"input": TEXT}).status_code == 413
     assert server.client.post(SPEECH, json={"input": TEXT, "stream": True}).status_code == 200
 
 
-def test_callers_at_once_each_get_their_own_words_and_voice(demo_server, listener):
+def test_callers_at_once_each_get_their_own_words_and_voice(demo_server, transcriber):
     cloned = {"input": "Good morning, thank you.", "reference_audio": base64.b64encode(CLIP).decode()}
     bodies = [
         cloned | {"prompt_text": TRANSCRIPT},
@@ -220,5 +220,5 @@ def test_callers_at_once_each_get_their_own_words_and_voice(demo_server, listene
         files = list(pool.map(lambda body: demo_server.client.post(SPEECH, json=body | {"seed": 1}).content, bodies))
     for body, file, expected_pitch in zip(bodies, files, (205, 105), strict=True):
         samples, rate, _ = decode(file)
-        assert listener.word_error_rate(body["input"], samples, rate) <= 0.25
+        assert transcriber.word_error_rate(body["input"], samples, rate) <= 0.25
         assert median_pitch(samples, rate) == pytest.approx(expected_pitch, rel=0.25)

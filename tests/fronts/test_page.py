@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.fronts.rig import BROKEN, TRANSCRIPT, decode, eventually
 from tests.pitch import median_pitch
-from vox8.models.folder import DEMO_FOLDER
+from vox8.loading.folder import DEMO_FOLDER
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")
@@ -89,7 +89,7 @@ def photograph(page, name):
         page.screenshot(path=Path(folder) / f"{name}.png", full_page=True)
 
 
-def test_type_choose_hear_and_download(visit, demo_server, listener):
+def test_type_choose_hear_and_download(visit, demo_server, transcriber):
     page = visit(demo_server)
     assert not page.evaluate(HAS_TALL_BARS)
     page.get_by_label("Text").fill("Good morning, open the window.")
@@ -103,7 +103,7 @@ def test_type_choose_hear_and_download(visit, demo_server, listener):
     with wave.open(str(file)) as header:
         assert header.getnframes() == len(samples)
     assert sum(buffer["seconds"] for buffer in page.evaluate("played")) == pytest.approx(len(samples) / rate)
-    assert listener.word_error_rate("Good morning, open the window.", samples, rate) <= 0.2
+    assert transcriber.word_error_rate("Good morning, open the window.", samples, rate) <= 0.2
     assert median_pitch(samples, rate) < 150
 
 
@@ -162,7 +162,7 @@ def test_design_a_voice_on_a_phone_and_read_errors_as_text(visit, server, hummer
     page.get_by_label("A name for this voice").fill("sailor")
     press(page, "Save voice")
     expect(page.locator("#voice")).to_have_value("sailor")
-    assert server.resident.engine.voice("sailor").clip is not None  # the speaker who was heard
+    assert server.host.engine.voice("sailor").clip is not None  # the speaker who was heard
 
     hummer.hold_after(3)
     with page.expect_response("**/speech"):

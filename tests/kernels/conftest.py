@@ -43,25 +43,25 @@ def dtype():
 
 
 @pytest.fixture
-def card():
-    from vox8.ops.triton.launch import Card
+def gpu():
+    from vox8.ops.triton.launch import GpuInfo
 
-    return Card(0, 4, has_fp8=True, overlaps=False) if INTERPRETED else Card.of(torch.device("cuda"))
-
-
-@pytest.fixture
-def fused(dtype, card):
-    from vox8.ops.triton.fused import FusedOps
-
-    return FusedOps(dtype, card)
+    return GpuInfo(0, 4, has_fp8=True, has_pdl=False) if INTERPRETED else GpuInfo.of(torch.device("cuda"))
 
 
 @pytest.fixture
-def unpacking(dtype, card):
+def kernels(dtype, gpu):
+    from vox8.ops.triton.ops import TritonOps
+
+    return TritonOps(dtype, gpu)
+
+
+@pytest.fixture
+def unpacking(dtype, gpu):
     """The path of RTX 30 cards."""
-    from vox8.ops.triton.fused import FusedOps
+    from vox8.ops.triton.ops import TritonOps
 
-    return FusedOps(dtype, replace(card, has_fp8=False, overlaps=False))
+    return TritonOps(dtype, replace(gpu, has_fp8=False, has_pdl=False))
 
 
 @pytest.fixture

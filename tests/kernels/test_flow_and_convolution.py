@@ -7,17 +7,17 @@ from tests.compare import relative_error
 from vox8.ops.operands import Convolution, Linear
 
 
-def test_flow_rows(fused, plain, dtype):
+def test_flow_rows(kernels, plain, dtype):
     context, times, latents = torch.randn(5, 6, 96), torch.randn(7, 96), torch.randn(3, 4, 64)
     arguments = context, torch.tensor([4, 0, 2]), times, torch.tensor([6, 6, 1]), latents
     project = Linear(torch.randn(96, 64).to(dtype) / 8, torch.randn(96))
-    assert relative_error(fused.flow_rows(*arguments, project), plain.flow_rows(*arguments, project)) < 0.005
+    assert relative_error(kernels.flow_rows(*arguments, project), plain.flow_rows(*arguments, project)) < 0.005
 
 
-def test_guided_step(fused, plain):
+def test_guided_step(kernels, plain):
     start, velocity, guidance = torch.randn(3, 4, 64), torch.randn(3, 2, 256) + 1, torch.tensor([2.0, 1.5, 3.0])
     results = [(start.clone(), torch.tensor([0, 2, 1])) for _ in range(2)]
-    for ops, (latents, cursors) in zip((fused, plain), results, strict=True):
+    for ops, (latents, cursors) in zip((kernels, plain), results, strict=True):
         ops.guided_step(latents, velocity, guidance, torch.tensor([0.1, 0.3, 0.0]), cursors)
         assert cursors.tolist() == [1, 2, 2]
         assert torch.equal(latents[1], start[1])
@@ -43,11 +43,11 @@ def convolution(kind, channels):
     ("kind", "channels"),
     [("unit", 8), ("unit", 64), ("unit", 128), ("unit", 320), ("upsample", 80), ("bare", 32), ("summed", 24)],
 )
-def test_convolution(fused, plain, kind, channels, time):
+def test_convolution(kernels, plain, kind, channels, time):
     conv = convolution(kind, channels)
     x, past = torch.randn(2, time, channels).half(), torch.randn(2, conv.history + 2, channels).half()
     future, wanted_future = torch.zeros_like(past), torch.zeros_like(past).float()
-    got = fused.convolve(x, conv, past[:, 1:-1], future[:, 1:-1])
+    got = kernels.convolve(x, conv, past[:, 1:-1], future[:, 1:-1])
     if conv.project:
         conv = replace(conv, project=replace(conv.project, weight=conv.project.weight.float()))
     assert relative_error(got, plain.convolve(x.float(), conv, past[:, 1:-1].float(), wanted_future[:, 1:-1])) < 0.003

@@ -1,13 +1,12 @@
 import pytest
 
 from tests.runtime.driving import demo_clip
-from vox8.models import load_runner
-from vox8.settings import LoadOptions, SpeechOptions
+from vox8.models.registry import AnyLoadOptions, AnySpeechOptions, load_runner
 
 
 @pytest.fixture(scope="package")
 def runner():
-    return load_runner("demo", LoadOptions(device="cpu", slots=4), SpeechOptions())
+    return load_runner("demo", AnyLoadOptions(device="cpu", slots=4), AnySpeechOptions())
 
 
 @pytest.fixture(scope="package")

@@ -4,7 +4,7 @@ import numpy as np
 import soundfile
 import soxr
 
-from vox8.models.folder import DEMO_FOLDER
+from vox8.loading.folder import DEMO_FOLDER
 
 TRANSCRIPT = "Good morning this is the reference voice. "
 

@@ -6,9 +6,8 @@ import pytest
 import torch
 
 from vox8.errors import LoadError
-from vox8.models import load_runner
-from vox8.nn.device import choose_device
-from vox8.settings import LoadOptions, SpeechOptions
+from vox8.models.registry import AnyLoadOptions, AnySpeechOptions, load_runner
+from vox8.runtime.device import choose_device
 
 
 @pytest.fixture
@@ -48,7 +47,7 @@ def test_auto_takes_the_usable_gpu_with_the_most_room(machine, gpus, nvml, chose
 
 def test_a_pascal_card_gives_the_cpu_with_the_reason_and_is_refused_by_name(machine):
     machine((61, 8, 0))
-    info = load_runner("demo", LoadOptions(slots=1), SpeechOptions()).info
+    info = load_runner("demo", AnyLoadOptions(slots=1), AnySpeechOptions()).info
     assert info.device == "cpu"
     assert "no code for the GPU0 (compute capability 6.1)" in info.fallback_reason
     for name in ("cuda", "cuda:0"):

@@ -10,7 +10,7 @@ import pytest
 from huggingface_hub import constants, file_download
 
 from vox8.errors import LoadError
-from vox8.models.folder import find_folder
+from vox8.loading.folder import find_folder
 
 FILES = ("config.json", "model.safetensors", "audiovae.pth")
 

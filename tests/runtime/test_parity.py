@@ -10,12 +10,10 @@ import torch
 from benchmarks.upstream import follow, load_upstream
 from tests.compare import relative_error
 from tests.runtime.driving import TRANSCRIPT, demo_clip, speak
-from vox8.models import load_runner
-from vox8.models.folder import DEMO_FOLDER
-from vox8.models.voxcpm2.forcing import trace
+from vox8.loading.folder import DEMO_FOLDER
+from vox8.models.interface import SegmentRequest
+from vox8.models.registry import AnyLoadOptions, AnySpeechOptions, load_runner
 from vox8.models.voxcpm2.schedule import solver_moves
-from vox8.runner import Take
-from vox8.settings import LoadOptions, SpeechOptions
 
 FOLDER = Path(os.environ.get("VOX8_PARITY_MODEL", DEMO_FOLDER))
 PATCHES = 40 if FOLDER == DEMO_FOLDER else 3
@@ -28,7 +26,7 @@ def upstream():
 
 @pytest.fixture(scope="module")
 def ours(upstream):
-    return load_runner(FOLDER, LoadOptions(device="cpu", slots=1), SpeechOptions())
+    return load_runner(FOLDER, AnyLoadOptions(device="cpu", slots=1), AnySpeechOptions())
 
 
 @pytest.mark.parametrize(
@@ -38,15 +36,17 @@ def ours(upstream):
 def test_patches_audio_and_stop_match(ours, upstream, tmp_path, mode, steps, guidance):
     samples, path = demo_clip("man"), str(tmp_path / "clip.wav")
     soundfile.write(path, samples, 16000, "FLOAT")
-    options = SpeechOptions(inference_timesteps=steps, cfg_value=guidance, max_steps=PATCHES if steps == 10 else 2)
-    take = Take("Hello world.", 7, options, "", mode and ours.encode_clip(samples), mode or "reference", TRANSCRIPT)
+    options = AnySpeechOptions(inference_timesteps=steps, cfg_value=guidance, max_steps=PATCHES if steps == 10 else 2)
+    take = SegmentRequest(
+        "Hello world.", 7, options, "", mode and ours.encode_clip(samples), mode or "reference", TRANSCRIPT
+    )
     request = {"target_text": take.text, "inference_timesteps": steps, "cfg_value": guidance}
     if mode in ("reference", "both"):
         request["reference_wav_path"] = path
     if mode in ("continuation", "both"):
         request |= {"prompt_wav_path": path, "prompt_text": TRANSCRIPT}
 
-    [(audio, _)], traced = speak(ours, [take]), trace(ours, take)
+    [(audio, _)], traced = speak(ours, [take]), ours.trace(take)
     patches, wanted_audio = follow(upstream, traced.patches, take.seed, **request)
     errors = [relative_error(*pair) for pair in zip(traced.patches, patches, strict=True)]
     print(f"patches {max(errors):.1e}, audio {relative_error(audio, wanted_audio):.1e}")

@@ -6,19 +6,21 @@ import torch
 
 from tests.runtime.driving import TRANSCRIPT, speak
 from vox8.errors import InvalidInput
-from vox8.runner import Take
-from vox8.settings import SpeechOptions
+from vox8.models.interface import SegmentRequest
+from vox8.models.registry import AnySpeechOptions
 
 PCM16_STEP = 2**-15
-SHORT = SpeechOptions(max_steps=5)
+SHORT = AnySpeechOptions(max_steps=5)
 
 
 def test_batched_equals_alone_whatever_the_neighbours_ask_for(runner, clip):
     takes = [
-        Take("Hello world.", 1),
-        Take("Thank you.", 2, SpeechOptions(cfg_value=1.5, inference_timesteps=4), clip=clip),
-        Take("Good evening.", 3, SpeechOptions(temperature=0.7), clip=clip, mode="both", transcript=TRANSCRIPT),
-        Take("Coffee.", 4, SpeechOptions(inference_timesteps=12, max_steps=3), style="a man"),
+        SegmentRequest("Hello world.", 1),
+        SegmentRequest("Thank you.", 2, AnySpeechOptions(cfg_value=1.5, inference_timesteps=4), clip=clip),
+        SegmentRequest(
+            "Good evening.", 3, AnySpeechOptions(temperature=0.7), clip=clip, mode="both", transcript=TRANSCRIPT
+        ),
+        SegmentRequest("Coffee.", 4, AnySpeechOptions(inference_timesteps=12, max_steps=3), style="a man"),
     ]
     for take, (together, end) in zip(takes, speak(runner, takes, arrivals=[0, 2, 2, 5]), strict=True):
         [(alone, _)] = speak(runner, [take])  # in a slot that another take has used
@@ -27,16 +29,16 @@ def test_batched_equals_alone_whatever_the_neighbours_ask_for(runner, clip):
 
 
 def test_a_prompt_read_over_several_steps_gives_the_same_audio(runner, clip, monkeypatch):
-    take = Take("Hello.", 1, SHORT, clip=clip, mode="both", transcript=TRANSCRIPT)
+    take = SegmentRequest("Hello.", 1, SHORT, clip=clip, mode="both", transcript=TRANSCRIPT)
     [(at_once, _)] = speak(runner, [take])
-    monkeypatch.setattr(runner.steps, "prefill_rows", 16)
+    monkeypatch.setattr(runner.executor, "prefill_rows", 16)
     np.testing.assert_allclose(speak(runner, [take])[0][0], at_once, atol=PCM16_STEP, rtol=0)
 
 
 def test_a_long_prompt_does_not_hold_up_a_speaking_slot(runner, clip, monkeypatch):
-    monkeypatch.setattr(runner.steps, "prefill_rows", 16)
-    runner.start(0, runner.prepare(Take("Hello world.", 1)))
-    runner.start(1, runner.prepare(Take("Hello world.", 1, clip=clip)))
+    monkeypatch.setattr(runner.executor, "prefill_rows", 16)
+    runner.start(0, runner.prepare(SegmentRequest("Hello world.", 1)))
+    runner.start(1, runner.prepare(SegmentRequest("Hello world.", 1, clip=clip)))
     speaking, reading = runner.step([0, 1])()
     assert (len(speaking.samples), len(reading.samples)) == (7680, 0)
     runner.release(0)
@@ -44,16 +46,16 @@ def test_a_long_prompt_does_not_hold_up_a_speaking_slot(runner, clip, monkeypatc
 
 
 def test_padding_rows_change_nothing(runner, clip, monkeypatch):
-    takes = [Take("Hello.", 1, SHORT, clip=clip), Take("Thank you.", 2, SHORT)]
+    takes = [SegmentRequest("Hello.", 1, SHORT, clip=clip), SegmentRequest("Thank you.", 2, SHORT)]
     exact = speak(runner, takes, first_slot=2)
-    for sized in (runner.steps.patch, runner.steps.prefill, runner.steps.embed):
-        monkeypatch.setattr(sized, "size_for", lambda rows: rows + 2)
+    for sized in (runner.executor.decode_graph, runner.executor.prefill_graph, runner.executor.embed):
+        monkeypatch.setattr(sized, "bucket_for", lambda rows: rows + 2)
     for (padded, _), (wanted, _) in zip(speak(runner, takes, first_slot=2), exact, strict=True):
         np.testing.assert_allclose(padded, wanted, atol=PCM16_STEP, rtol=0)
 
 
 def test_vocoding_patch_by_patch_equals_all_at_once(runner, clip):
-    model = runner.steps.model
+    model = runner.executor.model
     latents, history = torch.from_numpy(clip["reference"][:6]).view(1, -1, 64), model.vocoder.decoder.new_history(1)
     whole, _ = model.vocoder.decode(model.ops, latents, history)
     for patch, wanted in zip(latents.chunk(6, 1), whole.chunk(6, 1), strict=True):
@@ -63,18 +65,18 @@ def test_vocoding_patch_by_patch_equals_all_at_once(runner, clip):
 
 @pytest.mark.parametrize("change", [{"cfg_value": 3}, {"temperature": 0.5}, {"inference_timesteps": 5}, {}])
 def test_the_seed_repeats_a_take_and_each_option_changes_it(runner, change):
-    take = Take("Hello.", 5, SHORT)
+    take = SegmentRequest("Hello.", 5, SHORT)
     [(first, _)], [(second, _)] = speak(runner, [take]), speak(runner, [replace(take, options=SHORT.updated(change))])
     assert np.array_equal(first, second) == (not change)
 
 
 def test_a_take_that_never_stops_is_a_runaway_unless_the_caller_cut_it(runner):
-    weights = runner.steps.model.weights.stop_direction
+    weights = runner.executor.model.weights.stop_direction
     kept = weights.clone()
     weights.zero_()
     try:
-        options = SpeechOptions(retry_badcase_ratio_threshold=1, inference_timesteps=2)
-        takes = [Take("Hello", 1, options.updated({"max_steps": limit})) for limit in (None, 200, 3)]
+        options = AnySpeechOptions(retry_badcase_ratio_threshold=1, inference_timesteps=2)
+        takes = [SegmentRequest("Hello", 1, options.updated({"max_steps": limit})) for limit in (None, 200, 3)]
         outcomes = [(len(audio) // 7680, end) for audio, end in speak(runner, takes)]
     finally:
         weights.copy_(kept)
@@ -84,9 +86,9 @@ def test_a_take_that_never_stops_is_a_runaway_unless_the_caller_cut_it(runner):
 @pytest.mark.parametrize(
     ("take", "message"),
     [
-        (Take("hello " * 1300, 0), "of 1536 positions"),
-        (Take("a\ud800", 0), "not valid Unicode"),
-        (Take("Hello.", 0, clip={"speaker": np.zeros(192, np.float32)}), "not encoded by a VoxCPM2 model"),
+        (SegmentRequest("hello " * 1300, 0), "of 1536 positions"),
+        (SegmentRequest("a\ud800", 0), "not valid Unicode"),
+        (SegmentRequest("Hello.", 0, clip={"speaker": np.zeros(192, np.float32)}), "not encoded by a VoxCPM2 model"),
     ],
 )
 def test_bad_takes_are_refused_before_they_get_a_slot(runner, take, message):

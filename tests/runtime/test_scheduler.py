@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from vox8.errors import BadTake, Cancelled, DeviceLost, Overloaded, SynthesisError
-from vox8.runner import Output
-from vox8.scheduler import Scheduler
+from vox8.engine.scheduler import Scheduler
+from vox8.errors import Cancelled, DeviceLost, Overloaded, RetryableError, SynthesisError
+from vox8.models.interface import StepOutput
 
 
 class GatedRunner:
-    """A prompt is a list of what each step gives: a sample's value, an `Output`, or an error to raise."""
+    """A prompt is a list of what each step gives: a sample's value, an `StepOutput`, or an error to raise."""
 
     def __init__(self, slots):
         self.info, self.scripts, self.batches = SimpleNamespace(slots=slots), {}, []
@@ -33,7 +33,7 @@ class GatedRunner:
         item = script.pop(0) if script else -1  # A step past the end, which nobody may hear.
         if isinstance(item, Exception):
             raise item
-        return item if isinstance(item, Output) else Output(np.float32([item]), None if script else "done")
+        return item if isinstance(item, StepOutput) else StepOutput(np.float32([item]), None if script else "done")
 
     def release(self, slot):
         del self.scripts[slot]
@@ -72,7 +72,7 @@ def begin(runner, scheduler, script):
 
 def heard(job):
     while not job.ended:
-        job.caller.wakeup.wait()
+        job.request.wakeup.wait()
     return [float(chunk[0]) for chunk in job.chunks]
 
 
@@ -89,8 +89,8 @@ def test_a_cancel_frees_the_slot_within_a_step(rig):
     runner, scheduler = rig(slots=1)
     first = begin(runner, scheduler, [1] * 50)
     queued, second = (scheduler.submit(scheduler.admit(), [value] * 2) for value in (2, 3))
-    scheduler.dismiss(first.caller)
-    scheduler.dismiss(queued.caller)
+    scheduler.dismiss(first.request)
+    scheduler.dismiss(queued.request)
     assert runner.advance() == [3]
     runner.run_freely()
     assert (heard(first), heard(queued), heard(second)) == ([], [], [3, 3])
@@ -99,7 +99,7 @@ def test_a_cancel_frees_the_slot_within_a_step(rig):
 
 def test_working_ahead_waits_for_first_audio_and_leaves_room_for_a_newcomer(rig):
     runner, scheduler = rig(slots=4)
-    chapter = begin(runner, scheduler, [1] * 9).caller
+    chapter = begin(runner, scheduler, [1] * 9).request
     for _ in range(5):
         scheduler.submit(chapter, [2] * 9)
     assert runner.advance() == [1]
@@ -115,16 +115,16 @@ def test_a_full_queue_refuses_until_a_request_closes(rig):
         scheduler.admit()
     scheduler.dismiss(callers[0])
     scheduler.admit()
-    assert scheduler.load().requests == 2
+    assert scheduler.stats().requests == 2
 
 
-@pytest.mark.parametrize("bad", [np.nan, Output(np.float32([5]), "runaway")])
+@pytest.mark.parametrize("bad", [np.nan, StepOutput(np.float32([5]), "runaway")])
 def test_a_bad_take_fails_alone(rig, bad):
     runner, scheduler = rig(slots=2)
     failing, other = (scheduler.submit(scheduler.admit(), script) for script in ([1, bad, 1], [2, 2, 2, 2]))
     runner.run_freely()
     assert np.isfinite(heard(failing)).all()
-    assert isinstance(failing.error, BadTake)
+    assert isinstance(failing.error, RetryableError)
     assert (heard(other), other.error) == ([2, 2, 2, 2], None)
 
 
@@ -147,8 +147,8 @@ def test_a_lost_device_ends_everything(rig):
         scheduler.admit()
 
 
-def test_errands_run_on_the_device_thread_and_their_errors_come_back(rig):
+def test_tasks_run_on_the_device_thread_and_their_errors_come_back(rig):
     _, scheduler = rig(slots=1)
-    assert scheduler.call(lambda: threading.current_thread().name) == "vox8-scheduler"
+    assert scheduler.run_on_device(lambda: threading.current_thread().name) == "vox8-scheduler"
     with pytest.raises(SynthesisError, match="division by zero"):
-        scheduler.call(lambda: 1 / 0)
+        scheduler.run_on_device(lambda: 1 / 0)

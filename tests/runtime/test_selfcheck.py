@@ -3,13 +3,12 @@ from dataclasses import replace
 import pytest
 import torch
 
-from vox8.models import load_runner
+from vox8.models.registry import AnyLoadOptions, AnySpeechOptions, load_runner
 from vox8.models.voxcpm2 import load, selfcheck
-from vox8.models.voxcpm2.steps import Steps
-from vox8.nn.tuning import Disagreement, require_close
+from vox8.models.voxcpm2.executor import Executor
 from vox8.ops.operands import FP8, FP8_MAX
 from vox8.ops.plain import Ops
-from vox8.settings import LoadOptions, SpeechOptions
+from vox8.runtime.tolerance import KernelMismatch, require_close
 
 
 class ScrambledHeads(Ops):
@@ -81,8 +80,8 @@ class RoundsTheDitsInputs(Ops):
 
 
 def check(runner, ops):
-    model = runner.steps.model
-    selfcheck.check(Steps(replace(model, ops=ops), 2, 192, 3), model, runner.prompts, 3)
+    model = runner.executor.model
+    selfcheck.check(Executor(replace(model, ops=ops), 2, 192, 3), model, runner.prompts, 3)
 
 
 @pytest.mark.parametrize(
@@ -104,12 +103,12 @@ def check(runner, ops):
     ],
 )
 def test_wrong_ops_are_caught_and_the_stage_is_named(runner, ops, stage):
-    with pytest.raises(Disagreement, match=stage):
+    with pytest.raises(KernelMismatch, match=stage):
         check(runner, ops(torch.float32))
 
 
 def test_rounding_alone_passes_with_room(caplog):
-    runner = load_runner("demo", LoadOptions(device="cpu", slots=1, quantization="fp8"), SpeechOptions())
+    runner = load_runner("demo", AnyLoadOptions(device="cpu", slots=1, quantization="fp8"), AnySpeechOptions())
     with caplog.at_level("DEBUG", "vox8"):
         check(runner, RoundsTheDitsInputs(torch.bfloat16))
     shares = [error / tolerance for _, error, tolerance in (record.args for record in caplog.records)]
@@ -119,14 +118,14 @@ def test_rounding_alone_passes_with_room(caplog):
 def test_an_outlier_channel_does_not_hide_the_others():
     wanted = torch.randn(3, 1024, generator=torch.Generator().manual_seed(0)).index_fill(1, torch.tensor(7), 8576)
     assert require_close("rounding", wanted.bfloat16(), wanted, 0.01) > 0
-    with pytest.raises(Disagreement):
+    with pytest.raises(KernelMismatch):
         require_close("zeros", wanted * (wanted == 8576), wanted, 0.3)
 
 
 def test_the_fallback_has_a_float32_vocoder(monkeypatch):
     monkeypatch.setattr(load, "has_bfloat16", lambda _: True)
     monkeypatch.setattr(load, "_fastest", lambda model, *_: (None, "plain", str(model.vocoder.decoder.dtype)))
-    runner = load_runner("demo", LoadOptions(device="cpu", slots=1), SpeechOptions())
+    runner = load_runner("demo", AnyLoadOptions(device="cpu", slots=1), AnySpeechOptions())
     assert runner.info.fallback_reason == "torch.float16"
-    assert runner.steps.model.vocoder.decoder.stages[0].project.weight.dtype == torch.float32
-    assert runner.steps.state.vocoder_history.dtype == torch.float32
+    assert runner.executor.model.vocoder.decoder.stages[0].project.weight.dtype == torch.float32
+    assert runner.executor.state.vocoder_history.dtype == torch.float32

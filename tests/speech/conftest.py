@@ -2,7 +2,7 @@ import pytest
 from hypothesis import settings
 
 from tests.speech.fake import HummingRunner
-from vox8.engine import Engine
+from vox8.engine.engine import Engine
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 
@@ -14,7 +14,7 @@ def humming(tmp_path, monkeypatch):
 
     def make(info=None, **options):
         monkeypatch.setattr(
-            "vox8.engine.load_runner",
+            "vox8.engine.engine.load_runner",
             lambda _, load, __: HummingRunner(**{"folder": tmp_path, "slots": load.slots} | (info or {})),
         )
         engines.append(Engine("demo", **{"voices_dir": tmp_path / "saved"} | options))

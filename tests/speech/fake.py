@@ -8,7 +8,7 @@ from dataclasses import replace
 import av
 import numpy as np
 
-from vox8.runner import Output, RunnerInfo
+from vox8.models.interface import RunnerInfo, StepOutput
 from vox8.text.duration import expected_seconds
 
 RATE, PATCH = 48000, 7680
@@ -41,9 +41,9 @@ class HummingRunner:
     """
 
     def __init__(self, folder, slots, **info):
-        self.info = replace(RunnerInfo("humming", folder, RATE, 16000, "hum-1", slots, "cpu", "fake"), **info)
+        self.info = replace(RunnerInfo("voxcpm2", folder, RATE, 0.16, 16000, "hum-1", slots, "cpu", "fake"), **info)
         self.takes, self.clips, self.faults = [], [], {}
-        self.steps = self.widest = 0
+        self.executor = self.widest = 0
         self.step_seconds = 0.0
         self.running = threading.Event()
         self.running.set()
@@ -65,8 +65,8 @@ class HummingRunner:
     def step(self, slots):
         self.running.wait()
         time.sleep(self.step_seconds)
-        self.steps, self.widest = self.steps + 1, max(self.widest, len(slots))
-        outputs = [next(self._slots[slot], Output(np.zeros(0, np.float32))) for slot in slots]
+        self.executor, self.widest = self.executor + 1, max(self.widest, len(slots))
+        outputs = [next(self._slots[slot], StepOutput(np.zeros(0, np.float32))) for slot in slots]
         return lambda: outputs
 
     def release(self, slot):
@@ -83,4 +83,4 @@ class HummingRunner:
             samples, last = tone(0.16, hertz, start=index * PATCH), index == count - 1
             if fault == "silent" or (fault == "nan" and last):
                 samples[:] = 0 if fault == "silent" else np.nan
-            yield Output(samples, ("runaway" if fault == "runaway" else "done") if last else None)
+            yield StepOutput(samples, ("runaway" if fault == "runaway" else "done") if last else None)

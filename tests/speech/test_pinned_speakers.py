@@ -9,11 +9,11 @@ import safetensors.numpy
 
 from tests.pitch import median_pitch
 from tests.speech.fake import RATE
-from vox8.models.digest import model_digest
 from vox8.settings import Adapter
-from vox8.voices.anchors import Anchor
+from vox8.voices.digest import model_digest
 from vox8.voices.file import VoiceFile
-from vox8.voices.voice import Clip, Voice
+from vox8.voices.pinned import PinnedSpeaker
+from vox8.voices.voice import EncodedClip, Voice
 
 STORED_PITCH = 320  # No seed draws it.
 
@@ -45,12 +45,12 @@ def store_by_path(store, folder):
     """The default speaker, under the name that the model's path used to give."""
     name = hashlib.sha256(f"{folder.resolve()} []\0hum-1\0default\0".encode()).hexdigest()[:32]
     store.mkdir(parents=True)
-    clip = Clip({"hertz": np.array([STORED_PITCH], np.float32)}, 5, True, True)
+    clip = EncodedClip({"hertz": np.array([STORED_PITCH], np.float32)}, 5, True, True)
     VoiceFile.of(Voice(clip=clip), "hum-1").write(store / f"named-{name}.voice")
 
 
 def test_seeds_never_change():
-    assert Anchor("default", "").seed == int(hashlib.sha256(b"default\0").hexdigest()[:15], 16)
+    assert PinnedSpeaker("default", "").seed == int(hashlib.sha256(b"default\0").hexdigest()[:15], 16)
 
 
 def test_a_speaker_follows_the_weights_and_not_the_path(speak, tmp_path):
@@ -92,7 +92,7 @@ def test_speakers_are_carried_over_from_a_snapshot_with_the_same_weights(speak, 
 
 
 def test_the_description_that_was_used_longest_ago_is_evicted(humming, speak, tmp_path, monkeypatch):
-    monkeypatch.setattr("vox8.voices.anchors.STORED_ANCHORS", 2)
+    monkeypatch.setattr("vox8.voices.pinned.STORED_DESCRIPTIONS", 2)
     engine = humming()
     for instructions in ("favourite", "one", "favourite", "two"):
         engine.say("Hello.", instructions=instructions).samples()

@@ -3,20 +3,20 @@
 import pytest
 from tokenizers import Tokenizer
 
-from vox8.engine import Engine
+from vox8.engine.engine import Engine
 from vox8.errors import InvalidInput, LoadError
-from vox8.models.folder import DEMO_FOLDER
+from vox8.loading.folder import DEMO_FOLDER
+from vox8.models.interface import SegmentRequest
+from vox8.models.registry import AnySpeechOptions
 from vox8.models.voxcpm2.config import Config
 from vox8.models.voxcpm2.prompt import PromptBuilder
-from vox8.runner import Take
-from vox8.settings import SpeechOptions
 
 CONFIG = Config.read(DEMO_FOLDER)
 
 
 @pytest.mark.parametrize(("ratio", "seconds"), [(6, 51), (12, 99)])
 def test_a_script_of_one_token_a_byte_is_capped_by_its_seconds(ratio, seconds):
-    take = Take("က" * 150, 0, SpeechOptions(retry_badcase_ratio_threshold=ratio))  # 12 s
+    take = SegmentRequest("က" * 150, 0, AnySpeechOptions(retry_badcase_ratio_threshold=ratio))  # 12 s
     assert PromptBuilder(DEMO_FOLDER, CONFIG, 8192).build(take).limit * 0.16 == pytest.approx(seconds, abs=0.2)
 
 

@@ -10,7 +10,7 @@ from vox8.text.duration import expected_seconds
 from vox8.text.language import language_code
 from vox8.text.marks import close_sentence
 from vox8.text.numbers import spell_numbers
-from vox8.text.script import Line, Pause, Script
+from vox8.text.segmenter import Pause, Segmenter, TextSegment
 
 # Model-written, one for each language of VoxCPM2.
 SENTENCES = {
@@ -47,15 +47,21 @@ SENTENCES = {
 }
 
 
+def polled(script):
+    """Each item, or None while it waits, until it has finished."""
+    while (item := script.next_item()) is not None or not script.finished:
+        yield item
+
+
 def items_of(text, limit=12, **options):
-    script = Script(limit, **options)
+    script = Segmenter(limit, **options)
     script.write(text)
     script.end()
-    return list(script)
+    return list(iter(script.next_item, None))
 
 
 def spoken(text, limit=12, **options):
-    return [item.spoken if isinstance(item, Line) else item.seconds for item in items_of(text, limit, **options)]
+    return [item.spoken if isinstance(item, TextSegment) else item.seconds for item in items_of(text, limit, **options)]
 
 
 def ready(items):
@@ -151,8 +157,8 @@ def test_what_the_model_is_given(text, expected):
 )
 def test_a_leading_parenthesis(text, description, expected):
     for size in (1, len(text)):
-        script = Script(12)
-        items, lines = iter(script), []
+        script = Segmenter(12)
+        items, lines = polled(script), []
         for start in range(0, len(text), size):
             script.write(text[start : start + size])
             lines += ready(items)
@@ -183,12 +189,12 @@ def test_pauses():
 )
 def test_bad_text_is_refused_when_it_is_written(text, message):
     with pytest.raises(InvalidInput, match=message):
-        Script(12).write(text)
+        Segmenter(12).write(text)
 
 
 def test_sentences_are_released_as_they_are_finished():
-    script = Script(12)
-    items, released = iter(script), []
+    script = Segmenter(12)
+    items, released = polled(script), []
     for fragment in ("Ask Dr", ".", " Smith for 3", ".", "5 ml", ".", " Then", " rest"):
         script.write(fragment)
         released.append(ready(items))
@@ -240,15 +246,15 @@ texts = st.lists(st.tuples(st.sampled_from(PIECES), st.sampled_from([1] * 8 + [3
 @seeded
 @given(texts, st.sampled_from([2, 5, 12]), st.sampled_from([1, 7, 500, 10**6]))
 def test_no_word_is_lost_or_repeated_however_the_text_arrives(text, limit, size):
-    script = Script(limit)
-    items, got = iter(script), []
+    script = Segmenter(limit)
+    items, got = polled(script), []
     size = max(size, len(text) // 200)
     for start in range(0, len(text), size):
         script.write(text[start : start + size])
         got += iter(items.__next__, None)
     script.end()
     got += items
-    lines = [item for item in got if isinstance(item, Line)]
+    lines = [item for item in got if isinstance(item, TextSegment)]
     said = script.description + "".join("pause1s" if isinstance(item, Pause) else item.spoken for item in got)
     if "](" not in text:  # A link's target is not spoken.
         assert letters(said) == letters(text)
@@ -266,4 +272,4 @@ def test_any_text_is_spoken_or_refused(text, normalize):
     except InvalidInput:
         assert "pause" in text.lower()
     else:
-        assert all(letters(line.spoken) for line in lines if isinstance(line, Line))
+        assert all(letters(line.spoken) for line in lines if isinstance(line, TextSegment))

@@ -14,7 +14,7 @@ from tests.speech.fake import audio_file
 from tests.speech.test_library import VERSION_1
 from vox8.audio.clip import read_clip
 from vox8.cli import main
-from vox8.models.folder import DEMO_FOLDER
+from vox8.loading.folder import DEMO_FOLDER
 
 RATE = 48000
 TEXT = "Please open the window."
@@ -27,10 +27,10 @@ def who(samples):
 
 @pytest.mark.parametrize("voice", ["man", "woman"])
 @pytest.mark.parametrize("mode", ["reference", "continuation", "both"])
-def test_each_mode_gives_the_asked_voice(engine, listener, voice, mode):
+def test_each_mode_gives_the_asked_voice(engine, transcriber, voice, mode):
     speech = engine.say(TEXT, voice=voice, clone_mode=mode, seed=1)
     audio = speech.samples()
-    assert (speech.mode, who(audio), listener.word_error_rate(TEXT, audio, RATE)) == (mode, voice, 0)
+    assert (speech.mode, who(audio), transcriber.word_error_rate(TEXT, audio, RATE)) == (mode, voice, 0)
 
 
 @pytest.mark.parametrize(
@@ -43,13 +43,13 @@ def test_each_mode_gives_the_asked_voice(engine, listener, voice, mode):
         ("**Please** open 😀 the `window`", {"voice": DEMO_FOLDER / "voices/man.wav"}, "man"),
     ],
 )
-def test_styles_and_markup_act_and_are_not_spoken(engine, listener, text, options, voice):
+def test_styles_and_markup_act_and_are_not_spoken(engine, transcriber, text, options, voice):
     audio = engine.say(text, seed=1, **options).samples()
-    assert (who(audio), listener.word_error_rate(TEXT, audio, RATE)) == (voice, 0)
+    assert (who(audio), transcriber.word_error_rate(TEXT, audio, RATE)) == (voice, 0)
 
 
 @pytest.mark.parametrize("voice", ["woman", "default"], ids=["with a clip", "without"])
-def test_three_hundred_words_in_one_voice(engine, listener, voice):
+def test_three_hundred_words_in_one_voice(engine, transcriber, voice):
     # Whisper writes numbers as figures, which blurs the count of words.
     lines = (DEMO_FOLDER / "words.txt").read_text().splitlines()
     words = random.Random(4).choices(" ".join([lines[0], *lines[2:]]).split(), k=300)
@@ -58,8 +58,8 @@ def test_three_hundred_words_in_one_voice(engine, listener, voice):
     audio, segments, errors = np.concatenate(list(speech)), speech.segments, 0
     parts = [audio[int(start * RATE) : int(end * RATE)] for _, start, end in segments]
     for first in range(0, len(segments), 3):
-        heard = listener.transcribe(np.concatenate(parts[first : first + 3]), RATE)
-        errors += listener.word_errors(" ".join(segment.text for segment in segments[first : first + 3]), heard)[0]
+        heard = transcriber.transcribe(np.concatenate(parts[first : first + 3]), RATE)
+        errors += transcriber.word_errors(" ".join(segment.text for segment in segments[first : first + 3]), heard)[0]
     assert " ".join(segment.text for segment in segments) == text
     assert errors <= 15 and len(set(map(who, parts))) == 1
 
@@ -75,12 +75,12 @@ def test_a_random_speaker_holds_for_the_request(engine):
     assert len({who(audio[int(start * RATE) : int(end * RATE)]) for _, start, end in speech.segments}) == 1
 
 
-def test_speed_two_halves_the_duration_at_the_same_pitch(engine, listener):
+def test_speed_two_halves_the_duration_at_the_same_pitch(engine, transcriber):
     plain = engine.say(TEXT, voice="woman", seed=1).samples()
     quick = np.concatenate(list(engine.say(TEXT, voice="woman", seed=1, speed=2)))
     assert len(quick) == len(plain) // 2
     assert median_pitch(quick, RATE) == pytest.approx(median_pitch(plain, RATE), rel=0.06)
-    assert listener.word_error_rate(TEXT, quick, RATE) == 0
+    assert transcriber.word_error_rate(TEXT, quick, RATE) == 0
 
 
 def test_with_no_voice_the_speaker_and_the_level_are_steady(engine):
@@ -103,18 +103,18 @@ def test_an_encoded_voice_gives_exactly_the_audio_of_its_clip(engine, tmp_path):
     assert np.array_equal(one, other)
 
 
-def test_a_voice_of_format_version_1_opens(engine, listener):
+def test_a_voice_of_format_version_1_opens(engine, transcriber):
     voice = engine.voice(VERSION_1.read_bytes())
     assert (voice.transcript, voice.description, voice.settings) == (TRANSCRIPT, "the demo's man", {"cfg_value": 1.8})
     audio = engine.say(TEXT, voice=VERSION_1, seed=1).samples()
-    assert (who(audio), listener.word_error_rate(TEXT, audio, RATE)) == ("man", 0)
+    assert (who(audio), transcriber.word_error_rate(TEXT, audio, RATE)) == ("man", 0)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/voices-and-text.md"])
-def test_the_python_example_in_the_docs(listener, tmp_path, page):
+def test_the_python_example_in_the_docs(transcriber, tmp_path, page):
     root = Path(__file__).parents[2]
     example = re.search(r"```python\n(import vox8\n.*?)```", (root / page).read_text(), re.DOTALL)[1]
     program = f"import sys; sys.path.insert(0, {str(root)!r})\n{example}"
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
     (written,) = tmp_path.glob("*.wav")
-    assert listener.word_error_rate("Hello world.", read_clip(written.read_bytes(), 16000).samples, 16000) == 0
+    assert transcriber.word_error_rate("Hello world.", read_clip(written.read_bytes(), 16000).samples, 16000) == 0

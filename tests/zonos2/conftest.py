@@ -1,9 +1,8 @@
 import pytest
 
 from tests.zonos2 import rig
-from vox8.engine import Engine
-from vox8.models import load_runner
-from vox8.settings import LoadOptions, SpeechOptions
+from vox8.engine.engine import Engine
+from vox8.models.registry import AnyLoadOptions, AnySpeechOptions, load_runner
 
 
 @pytest.fixture(scope="session")
@@ -37,9 +36,9 @@ def native_folder(tmp_path_factory, dac, ecapa):
 
 @pytest.fixture(scope="session")
 def runners(gguf_folder, native_folder):
-    options = LoadOptions(device="cpu", quantization="none", slots=6)
+    options = AnyLoadOptions(device="cpu", quantization="none", slots=6)
     folders = {"gguf": gguf_folder, "native": native_folder}
-    return {name: load_runner(folder, options, SpeechOptions()) for name, folder in folders.items()}
+    return {name: load_runner(folder, options, AnySpeechOptions()) for name, folder in folders.items()}
 
 
 @pytest.fixture(params=["gguf", "native"])

@@ -10,13 +10,15 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
+from vox8.models.batching import PrefillChunk
+from vox8.models.interface import SPEAKER_VECTOR, SegmentRequest
+from vox8.models.registry import AnyLoadOptions, AnySpeechOptions
+from vox8.models.zonos2.executor import Executor
 from vox8.models.zonos2.load import read_model
+from vox8.models.zonos2.options import Zonos2Options
 from vox8.models.zonos2.prompt import build_prompt, sampler_settings
 from vox8.models.zonos2.sources import open_source
-from vox8.models.zonos2.steps import PromptPiece, Steps
 from vox8.ops import sampling
-from vox8.runner import SPEAKER_VECTOR, Take
-from vox8.settings import LoadOptions, SpeechOptions
 
 VECTORS = Path(__file__).with_name("vectors")
 CASES = json.loads((VECTORS / "cases.json").read_text(encoding="utf-8"))
@@ -33,25 +35,25 @@ def take_of(case, seed=0, **options):
     options |= {"clean_speaker_background": request["clean"], "accurate_mode": request["accurate"]}
     options |= ALL_ROWS if case == "full" else {}
     clip = {SPEAKER_VECTOR: SPEAKER} if request["speaker"] else None
-    return Take(request["text"], seed, SpeechOptions(**options), clip=clip)
+    return SegmentRequest(request["text"], seed, AnySpeechOptions(**options), clip=clip)
 
 
 def model_of(path, **options):
-    return read_model(open_source(path), LoadOptions(**options), CPU)
+    return read_model(open_source(path), AnyLoadOptions(**options), CPU)
 
 
 def forced(model, case):
     """The logits after the prompt and each forced row, and each mixture's choices at every position."""
-    prompt, steps = build_prompt(take_of(case), 256, 2048), Steps(model, None, 2, 256)
+    prompt, executor = build_prompt(take_of(case), 256, 2048), Executor(model, None, 2, 256)
     last = len(prompt.rows) - 1
-    steps.reset(1, prompt)
-    steps.read_prompts([PromptPiece(1, prompt, range(last))])
-    logits, routes = [], [[chosen[:last].clone() for chosen in steps.chosen]]
+    executor.reset(1, prompt)
+    executor.prefill([PrefillChunk(1, prompt, range(last))])
+    logits, routes = [], [[chosen[:last].clone() for chosen in executor.chosen]]
     for position, row in enumerate([prompt.rows[-1].tolist(), *CASES[case]["forced_rows"]], last):
-        steps.sampler.latest[1] = torch.tensor(row[:9])
-        steps.draw([1], [position])
-        logits.append(steps.logits[0].clone())
-        routes.append([chosen[:1].clone() for chosen in steps.chosen])
+        executor.sampler.latest[1] = torch.tensor(row[:9])
+        executor.decode_step([1], [position])
+        logits.append(executor.logits[0].clone())
+        routes.append([chosen[:1].clone() for chosen in executor.chosen])
     return torch.stack(logits), [torch.cat(layer) for layer in zip(*routes, strict=True)]
 
 
@@ -74,7 +76,7 @@ def sampler_vectors(rows_each=1):
     """The three settings in one batch, and their distributions."""
     with safe_open(VECTORS / "sampler.safetensors", "pt") as file:
         names = sorted(file.metadata())
-        chosen = [SpeechOptions(**json.loads(file.metadata()[name].replace("topk", "top_k"))) for name in names]
+        chosen = [Zonos2Options(**json.loads(file.metadata()[name].replace("topk", "top_k"))) for name in names]
         logits, history = file.get_tensor("logits"), file.get_tensor("history")
         wanted = torch.stack([file.get_tensor(f"probs.{name}") for name in names])
     count = 3 * rows_each
@@ -84,7 +86,7 @@ def sampler_vectors(rows_each=1):
     settings = torch.tensor([sampler_settings(options) for options in chosen]).repeat(rows_each, 1)
     chances = torch.rand(count, 61, 9, generator=torch.Generator().manual_seed(0))
     codes = torch.zeros(2, count, 9, dtype=torch.int64)
-    draws = sampling.Draws(torch.arange(count), torch.full((count,), 60), logits.repeat(count, 1, 1), codes[0])
+    draws = sampling.SampleRows(torch.arange(count), torch.full((count,), 60), logits.repeat(count, 1, 1), codes[0])
     return sampling.Sampler(15.0, 1024, settings, chances, drawn_at, codes[1]), draws, wanted
 
 

@@ -10,12 +10,13 @@ from tests.backend.process import REAL, Backend
 from tests.fronts.rig import decode, serving
 from tests.zonos2.rig import SPEAKER
 from vox8.cli import main
-from vox8.engine import Engine
+from vox8.engine.engine import Engine
 from vox8.errors import InvalidInput
-from vox8.models.folder import DEMO_FOLDER
-from vox8.runner import SPEAKER_VECTOR, Take
+from vox8.loading.folder import DEMO_FOLDER
+from vox8.models.interface import SPEAKER_VECTOR, SegmentRequest
+from vox8.models.registry import AnySpeechOptions
+from vox8.models.zonos2.options import Zonos2Options
 from vox8.settings import SpeechOptions
-from vox8.settings.speech import ZONOS2_OPTIONS
 
 CLIP = DEMO_FOLDER / "voices" / "woman.wav"
 TEXT = "Hello there."
@@ -61,19 +62,21 @@ def test_a_bad_embedding_is_refused(zonos, data, message):
         zonos.say(TEXT, voice=data)
 
 
-@pytest.mark.parametrize("name", sorted(ZONOS2_OPTIONS))
+@pytest.mark.parametrize("name", sorted(Zonos2Options.model_fields.keys() - SpeechOptions.model_fields.keys()))
 def test_each_of_its_options_reaches_the_model(zonos, name):
-    default = getattr(SpeechOptions(), name)
+    default = getattr(AnySpeechOptions(), name)
     value = not default if isinstance(default, bool) else 1 if name != "top_p" else 0.5
     prompts = [
-        zonos.runner.prepare(Take(TEXT, 0, SpeechOptions(**options), clip={SPEAKER_VECTOR: SPEAKER}))
+        zonos.runner.prepare(SegmentRequest(TEXT, 0, AnySpeechOptions(**options), clip={SPEAKER_VECTOR: SPEAKER}))
         for options in ({}, {name: value})
     ]
     assert len({(prompt.rows.tobytes(), prompt.settings) for prompt in prompts}) == 2
 
 
 def test_an_option_of_one_family_is_refused_by_the_other(zonos, engine, gguf_folder):
-    with pytest.raises(InvalidInput, match="option cfg_value is for VoxCPM models, and this one is zonos2"):
+    with pytest.raises(
+        InvalidInput, match=r"option cfg_value is for VoxCPM2 and VoxCPM 1\.x models, and this one is zonos2"
+    ):
         zonos.say(TEXT, cfg_value=2)
     with pytest.raises(InvalidInput, match="option inference_timesteps is for VoxCPM"):
         Engine(gguf_folder, device="cpu", inference_timesteps=10)

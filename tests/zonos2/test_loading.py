@@ -9,14 +9,13 @@ from safetensors.torch import load_file
 
 from tests.compare import relative_error
 from tests.zonos2.rig import BACKBONE_KEYS, EXPECTED, VECTORS, backbone_tensors, forced, model_of, write_gguf
-from vox8.engine import Engine
-from vox8.errors import LoadError
-from vox8.models.folder import find_model
+from vox8.engine.engine import Engine
+from vox8.errors import InvalidInput, LoadError
+from vox8.loading.gguf_file import GgufFile
+from vox8.models.registry import AnyLoadOptions, find_model
 from vox8.models.zonos2.config import Params
 from vox8.models.zonos2.files import find_backbone
-from vox8.models.zonos2.gguf_file import GgufFile
 from vox8.models.zonos2.load import read_model
-from vox8.settings import LoadOptions
 
 TYPES = gguf.GGMLQuantizationType
 
@@ -37,7 +36,7 @@ def test_the_published_sizes_give_the_published_count_of_tensors_and_parameters(
         def finish(self):
             pass
 
-    read_model(Counting(), LoadOptions(quantization="none"), torch.device("meta"))
+    read_model(Counting(), AnyLoadOptions(quantization="none"), torch.device("meta"))
     assert (len(shapes), sum(map(np.prod, shapes))) == (507, 7_668_118_208)
 
 
@@ -59,7 +58,7 @@ def test_q8_0_experts_among_f16_matrices_held_at_8_bits_stay_close(tmp_path):
         name: (gguf.quantize(values, TYPES.Q8_0), TYPES.Q8_0) for name, values in tensors.items() if "exps" in name
     }
     model = model_of(write_gguf(tmp_path / "q8_0.gguf", "zonos2", BACKBONE_KEYS, tensors))
-    assert {mixture.experts.down.weight.dtype for mixture in model.weights.mixtures} == {torch.int8}
+    assert {mixture.experts.down.weight.dtype for mixture in model.weights.moe_layers} == {torch.int8}
     errors = [relative_error(*pair) for pair in zip(forced(model, "plain")[0], EXPECTED["plain.logits"], strict=True)]
     assert 1e-4 < np.median(errors) < 0.03
 
@@ -102,7 +101,7 @@ def test_other_models_and_options_are_refused(gguf_folder, tmp_path):
         Engine(gguf_folder / "dac.gguf")
     with pytest.raises(LoadError, match="quantization:fp8 needs a VoxCPM2 model"):
         Engine(gguf_folder, quantization="fp8")
-    with pytest.raises(LoadError, match="expert_cache is for ZONOS2"):
+    with pytest.raises(InvalidInput, match="expert_cache is for ZONOS2"):
         Engine("demo", expert_cache=16)
     (tmp_path / "params.json").write_text(json.dumps({"model_type": "llama"}))
     (tmp_path / "model.pth").touch()
@@ -125,7 +124,7 @@ def test_only_the_needed_files_are_downloaded(gguf_folder, monkeypatch):
         return gguf_folder / name
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", one_file)
-    monkeypatch.setattr("vox8.models.folder.download_snapshot", lambda _, files: asked.append(files))
+    monkeypatch.setattr("vox8.loading.folder.download_snapshot", lambda _, files: asked.append(files))
     find_model("Zyphra/ZONOS2-GGUF")
     Engine(VECTORS, device="cpu").close()  # It has no codec and no speaker encoder, like the native checkpoint.
     assert asked == [

@@ -14,7 +14,7 @@ GREEDY_RUNS = [(case, run) for case in CASES for run in ("greedy", "greedy_penal
 @pytest.mark.parametrize("case", CASES)
 def test_prompts_experts_and_logits(runner, case):
     assert runner.prepare(take_of(case)).rows.tolist() == CASES[case]["prompt_rows"]
-    logits, routes = forced(runner.steps.model, case)
+    logits, routes = forced(runner.executor.model, case)
     assert (logits - EXPECTED[f"{case}.logits"]).abs().max() < 1e-4
     assert [route.tolist() for route in routes] == [
         EXPECTED[f"{case}.layer{layer}.route_expert"].tolist() for layer in range(2, 6)
@@ -71,7 +71,7 @@ def test_each_row_has_its_own_distribution():
 def test_draws_follow_the_distribution():
     sampler, draws, wanted = sampler_vectors(200)
     sampler.chances[:, 60] = (torch.arange(600) // 3 / 200)[:, None]
-    sampling.draw(sampler, draws)
+    sampling.sample_codes(sampler, draws)
     seen = torch.zeros_like(wanted).scatter_add_(2, draws.codes.view(200, 3, 9).permute(1, 2, 0), torch.ones(3, 9, 200))
     assert not seen[wanted == 0].any()
     assert (seen / 200 - wanted).abs().max() < 1.01 / 200

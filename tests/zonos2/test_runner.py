@@ -7,9 +7,9 @@ import torch
 from tests.zonos2.rig import VECTORS, forced, model_of, speak, take_of
 from vox8.errors import InvalidInput
 from vox8.models.zonos2 import selfcheck
-from vox8.models.zonos2.steps import Steps
-from vox8.nn.tuning import Disagreement
-from vox8.ops.mixture import MixtureOps
+from vox8.models.zonos2.executor import Executor
+from vox8.ops.moe import MoeOps
+from vox8.runtime.tolerance import KernelMismatch
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def test_a_seed_gives_one_take_whatever_shares_the_batch(runner):
 def test_a_prompt_longer_than_one_batch_of_positions_is_read_in_pieces(runner, monkeypatch):
     take = take_of("clone", max_steps=1)
     whole = speak(runner, [take])[0][0]
-    monkeypatch.setattr(runner.steps, "prefill_rows", 13)
+    monkeypatch.setattr(runner.executor, "prefill_rows", 13)
     for chunks in speak(runner, [take, take])[0]:
         np.testing.assert_allclose(np.concatenate(chunks), np.concatenate(whole), atol=1e-5)
 
@@ -71,34 +71,34 @@ def test_a_cache_of_experts_gives_the_very_same_logits_and_keeps_the_busy_ones(q
     assert cache.fetches == fetches
 
 
-class WrongExperts(MixtureOps):
+class WrongExperts(MoeOps):
     def mix(self, x, route, experts):
         return super().mix(x, route._replace(chosen=(route.chosen + (len(x) == 2)) % experts.total), experts)
 
 
-class WrongRouter(MixtureOps):
+class WrongRouter(MoeOps):
     def choose(self, merits, chosen):
         super().choose(merits.roll(1, 1), chosen)
 
 
-class WrongSampler(MixtureOps):
+class WrongSampler(MoeOps):
     def sample(self, raw, sampler, rows):
         super().sample(raw, sampler._replace(penalised_ids=0), rows)
 
 
-class FirstSlotsCodes(MixtureOps):
+class FirstSlotsCodes(MoeOps):
     def embed_latest(self, tables, sampler, slots, extra):
         return super().embed_latest(tables, sampler, slots * 0, extra)
 
 
-class FirstSlotsCache(MixtureOps):
-    def gated_attention(self, qkvg, heads, norm, cache, rows):
+class FirstSlotsCache(MoeOps):
+    def cached_attention(self, qkvg, heads, cache, rows, norm=None):
         starts = rows.starts * (not rows.one_per_sequence)
-        return super().gated_attention(qkvg, heads, norm, cache, rows._replace(starts=starts))
+        return super().cached_attention(qkvg, heads, cache, rows._replace(starts=starts), norm)
 
 
 def with_logits(change):
-    class Changed(MixtureOps):
+    class Changed(MoeOps):
         def sample(self, raw, sampler, rows):
             super().sample(change(raw.view(-1, 9, 1026)), sampler, rows)
 
@@ -106,13 +106,13 @@ def with_logits(change):
 
 
 def test_the_check_finds_noise_in_the_audio(runner):
-    codec = runner.steps.codec
+    codec = runner.executor.codec
 
     def noisy(latents):
         return (audio := codec.decoder(latents)) + 0.1 * audio.std() * torch.randn_like(audio)
 
-    with pytest.raises(Disagreement, match="decoding 24 frames"):
-        selfcheck.check(Steps(runner.steps.model, codec._replace(decoder=noisy), 1, 40, padded=True), codec)
+    with pytest.raises(KernelMismatch, match="decoding 24 frames"):
+        selfcheck.check(Executor(runner.executor.model, codec._replace(decoder=noisy), 1, 40, padded=True), codec)
 
 
 @pytest.mark.parametrize(
@@ -129,12 +129,12 @@ def test_the_check_finds_noise_in_the_audio(runner):
     ],
 )
 def test_the_check_of_a_tuned_path_finds_a_wrong_op(runner, ops, complaint):
-    model, codec = runner.steps.model, runner.steps.codec
-    with pytest.raises(Disagreement, match=complaint):
-        selfcheck.check(Steps(replace(model, ops=ops(torch.float32)), codec, 3, 40, padded=True), codec)
+    model, codec = runner.executor.model, runner.executor.codec
+    with pytest.raises(KernelMismatch, match=complaint):
+        selfcheck.check(Executor(replace(model, ops=ops(torch.float32)), codec, 3, 40, padded=True), codec)
 
 
 def test_the_check_passes_a_right_path_with_more_slots_than_it_has_prompts(runner, monkeypatch):
-    monkeypatch.setattr(selfcheck, "_PIECES", 2)
-    steps = Steps(runner.steps.model, runner.steps.codec, 5, 40, padded=True)
-    assert max(selfcheck.check_backbone(steps, 30)) < 1e-4
+    monkeypatch.setattr(selfcheck, "_DISTINCT_PROMPTS", 2)
+    executor = Executor(runner.executor.model, runner.executor.codec, 5, 40, padded=True)
+    assert max(selfcheck.check_backbone(executor, 30)) < 1e-4

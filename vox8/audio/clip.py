@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vox8.audio.downmix import downmix
+from vox8.audio.pcm import Samples
 from vox8.errors import InvalidInput
-from vox8.runner import Samples
 
 MAX_CLIP_BYTES = 50 * 2**20
 MAX_CLIP_SECONDS = 120
@@ -41,13 +41,13 @@ _MARGIN_FRAMES = 20  # of the silence around the speech, which holds its breaths
 _EARLIEST_CUT_SECONDS = 24
 
 
-class Recording(NamedTuple):
+class DecodedClip(NamedTuple):
     samples: Samples
     complete: bool  # no speech was cut off, so its transcript still matches
     ends_cleanly: bool  # it does not stop within a word, which the model would finish before it starts the text
 
 
-def read_clip(data: bytes, rate: int) -> Recording:
+def read_clip(data: bytes, rate: int) -> DecodedClip:
     if len(data) > MAX_CLIP_BYTES:
         raise InvalidInput(f"the clip is larger than {MAX_CLIP_BYTES // 2**20} MiB")
     if not data:
@@ -69,7 +69,7 @@ def read_clip(data: bytes, rate: int) -> Recording:
     return recording
 
 
-def trim(samples: Samples, rate: int) -> Recording:
+def trim(samples: Samples, rate: int) -> DecodedClip:
     """Drops long silence at either end, and ends a long clip at a quiet moment."""
     frame = rate // _FRAMES_A_SECOND
     levels = np.pad(samples, (-len(samples) % frame, 0), "edge").reshape(-1, frame).std(1)
@@ -82,7 +82,7 @@ def trim(samples: Samples, rate: int) -> Recording:
         end = earliest + np.convolve(levels[earliest:longest], np.ones(5), "valid").argmin() + 3
     end = min(end, longest)
     ends_cleanly = levels[end - 1] <= np.percentile(levels[start:end], 90) / 5
-    return Recording(samples[start * frame : end * frame], bool(complete), bool(ends_cleanly))
+    return DecodedClip(samples[start * frame : end * frame], bool(complete), bool(ends_cleanly))
 
 
 def _decode(data: bytes, rate: int) -> Samples:
@@ -120,7 +120,7 @@ def _frames(container: Any) -> Iterator[Any]:
                 if frame.sample_rate > MAX_CLIP_RATE:
                     raise InvalidInput(f"the clip's sample rate is above {MAX_CLIP_RATE // 1000} kHz")
                 seconds += frame.samples / max(1, frame.sample_rate)
-                if seconds > MAX_CLIP_SECONDS + 0.2:  # Codecs pad the end.
+                if seconds > MAX_CLIP_SECONDS + 0.2:  # EncoderPool pad the end.
                     raise InvalidInput(
                         f"the clip is longer than {MAX_CLIP_SECONDS} s; cut it to {USED_SECONDS} s or less"
                     )

@@ -6,22 +6,20 @@ frames, so the bytes do not depend on how the audio arrives.
 
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from vox8.cpus import usable_cpus
-from vox8.runner import Samples
+from vox8.audio.pcm import Samples
+from vox8.system.cpus import usable_cpus
 
 _PIECE_FRAMES, _EARLY_FRAMES, _LATE_FRAMES = 256, 16, 4
 _PIECE_SECONDS = 6  # about, at 48 kHz
 _THREADS = min(8, usable_cpus())  # More would only wait for the interpreter lock.
 _NO_SAMPLES = np.zeros(0, np.float32)
-
-Idle = TypeVar("Idle", None, Samples)
 
 
 class Codec(NamedTuple):
@@ -32,31 +30,27 @@ class Codec(NamedTuple):
     in_pieces: bool = False  # A seam is no noisier than the frames around it.
 
 
-def gathered(chunks: Iterable[Samples | Idle], sample_rate: int) -> Iterator[Samples | Idle]:
-    """Joins chunks, up to a piece for each thread. A chunk that is held back leaves an empty one in its place.
+class Gatherer:
+    """Joins the chunks of long audio, up to a piece for each thread. Short audio is not held at all."""
 
-    None means that nothing is ready, and nothing is held past it. Short audio is not held at all.
-    """
-    held, size, passed = [], 0, 0
-    piece = _PIECE_SECONDS * sample_rate
-    for chunk in chunks:
-        if chunk is not None:
-            held.append(chunk)
-            size += len(chunk)
-        if held and (chunk is None or size >= min(passed - piece, _THREADS * piece)):
-            yield np.concatenate(held)
-            held, size, passed = [], 0, passed + size
-        elif held:
-            yield _NO_SAMPLES
-        if chunk is None:
-            yield chunk
-    if held:
-        yield np.concatenate(held)
+    def __init__(self, sample_rate: int) -> None:
+        self._piece = _PIECE_SECONDS * sample_rate
+        self._held: list[Samples] = []
+        self._size = self._passed = 0
+
+    def feed(self, chunk: Samples) -> Samples:
+        self._held.append(chunk)
+        self._size += len(chunk)
+        return self.flush() if self._size >= min(self._passed - self._piece, _THREADS * self._piece) else _NO_SAMPLES
+
+    def flush(self) -> Samples:
+        held, self._held, self._passed, self._size = self._held, [], self._passed + self._size, 0
+        return np.concatenate([_NO_SAMPLES, *held])
 
 
 class _Piece:
     def __init__(self, context: Any, first: int, end: float) -> None:
-        """It keeps the packets from `first` up to `end`."""
+        """A piece of the stream, with its own codec, that keeps the packets from `first` up to `end`."""
         self._context, self._first, self._end = context, first, end
         self._next = max(0, first - _EARLY_FRAMES)
         self._heard = self._next * context.frame_size, (end + _LATE_FRAMES) * context.frame_size
@@ -66,7 +60,7 @@ class _Piece:
         return self._next >= self._end
 
     def encode(self, samples: Samples, position: int, last: bool) -> list[Any]:
-        """`samples` start at `position` of the whole audio."""
+        """The packets that `samples`, which start at `position` of the whole audio, add to this piece."""
         import av
 
         start, stop = max(position, self._heard[0]), int(min(position + len(samples), self._heard[1]))

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from vox8.runner import Samples
+from vox8.audio.pcm import Samples
 
 # A channel with less than this share of the loudest one's power is left out.
 _QUIET_IN_STEREO = 1e-3
@@ -14,7 +14,7 @@ _SPEECH_DETAIL = 0.01  # the share of the loudest channel's high frequencies bel
 
 
 def downmix(channels: NDArray[np.float32]) -> Samples:
-    """`channels` is [samples, channels]. This is their mean, without quiet ones and with inverted ones turned back."""
+    """The mean of [samples, channels], without quiet channels and with inverted ones turned back."""
     if channels.shape[1] == 1:
         return channels[:, 0]
     with np.errstate(all="ignore"):  # The caller refuses samples that are not finite.

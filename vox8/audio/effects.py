@@ -1,47 +1,53 @@
-"""Tempo, rate, gain and fade-out over a stream. Each stage passes None ("nothing yet") through and never waits."""
+"""Tempo, sample rate, gain and fade-out over a stream of chunks."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from fractions import Fraction
 
 import numpy as np
 
-from vox8.runner import Samples
+from vox8.audio.pcm import Samples
 from vox8.settings import SpeechOptions
 
-Stream = Iterator[Samples | None]
+Stage = Callable[[Samples | None], Samples]  # It is given None at the end, and returns what it has held back.
 
 _KNEE = 0.8  # above this, raised peaks are rounded off in place of being clipped
 _NOTHING: Samples = np.zeros(0, np.float32)
 
 
-def shape(stream: Stream, rate: int, options: SpeechOptions) -> Stream:
-    """At default options this is `stream` itself."""
-    if options.speed != 1:
-        stream = _through(stream, _Tempo(rate, options.speed))
-    stream = resampled(stream, rate, options.sample_rate or rate)
-    if options.gain_db:
-        factor = 10 ** (options.gain_db / 20)
-        stream = (None if chunk is None else _amplified(chunk, factor) for chunk in stream)
-    if fade := round(options.fade_out * (options.sample_rate or rate)):
-        stream = _through(stream, _FadeOut(fade))
-    return stream
+class Effects:
+    """The chain that a request's options ask for. At default options it passes each chunk through."""
 
+    def __init__(self, rate: int, options: SpeechOptions) -> None:
+        self.rate = options.sample_rate or rate  # of the output
+        self._stages: list[Stage] = []
+        if options.speed != 1:
+            self._stages.append(_Tempo(rate, options.speed))
+        if self.rate != rate:
+            self._stages.append(_resampler(rate, self.rate))
+        if options.gain_db:
+            factor = 10 ** (options.gain_db / 20)
+            self._stages.append(lambda chunk: _NOTHING if chunk is None else _amplified(chunk, factor))
+        if fade := round(options.fade_out * self.rate):
+            self._stages.append(_FadeOut(fade))
 
-def resampled(stream: Stream, rate: int, new_rate: int) -> Stream:
-    return stream if new_rate == rate else _through(stream, _resampler(rate, new_rate))
+    def feed(self, chunk: Samples) -> Samples:
+        """The samples that are ready, which may be none."""
+        for stage in self._stages:
+            chunk = stage(chunk) if len(chunk) else chunk
+        return chunk
 
+    def finish(self) -> Samples:
+        """The samples that were held back."""
+        tail = _NOTHING
+        for stage in self._stages:
+            tail = np.concatenate([stage(tail) if len(tail) else tail, stage(None)])
+        return tail
 
-def _through(stream: Stream, stage: Callable[[Samples | None], Samples]) -> Stream:
-    """A stage is given None at the end, and answers with what it has held back."""
-    for chunk in stream:
-        if chunk is None:
-            yield None
-        elif len(made := stage(chunk)):
-            yield made
-    if len(made := stage(None)):
-        yield made
+    def apply(self, chunks: Iterable[Samples]) -> Iterator[Samples]:
+        yield from map(self.feed, chunks)
+        yield self.finish()
 
 
 def _amplified(chunk: Samples, factor: float) -> Samples:
@@ -53,7 +59,7 @@ def _amplified(chunk: Samples, factor: float) -> Samples:
     return chunk
 
 
-def _resampler(rate: int, new_rate: int) -> Callable[[Samples | None], Samples]:
+def _resampler(rate: int, new_rate: int) -> Stage:
     import soxr
 
     stream = soxr.ResampleStream(rate, new_rate, 1)
@@ -86,7 +92,7 @@ class _Tempo:
         return made
 
     def _filter(self, chunk: Samples) -> Samples:
-        """In small frames, because atempo holds back as much as it was last given."""
+        """Pushes a chunk through in small frames, because atempo holds back as much as it was last given."""
         for start in range(0, len(chunk), step := max(self._rate // 25, len(chunk) // 8)):
             frame = self._av.AudioFrame.from_ndarray(chunk[None, start : start + step], format="flt", layout="mono")
             frame.sample_rate, frame.pts = self._rate, self._taken + start
@@ -99,7 +105,7 @@ class _Tempo:
 
 
 class _FadeOut:
-    """Holds back as many samples as fade, since any chunk may be the last."""
+    """A fade-out. It holds back as many samples as fade, since any chunk may be the last."""
 
     def __init__(self, length: int) -> None:
         self._length, self._count = length, 0

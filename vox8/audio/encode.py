@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from contextlib import closing
 from io import BytesIO
 from pathlib import Path
-from typing import IO, NamedTuple, Protocol, cast
+from typing import IO, NamedTuple
 
-from vox8.audio.compress import Codec, Compressor, gathered
-from vox8.audio.pcm import pcm16
-from vox8.errors import InvalidInput
-from vox8.files import draft_of, replace_file
-from vox8.runner import Samples
+from vox8.audio.compress import Codec, Compressor, Gatherer
+from vox8.audio.pcm import Samples, pcm16
+from vox8.errors import InvalidInput, TooLarge
+from vox8.system.files import whole_file
+
+MAX_WHOLE_BYTES = 1 << 30  # three hours of WAV, held in memory
 
 _UNKNOWN_SIZE = 0xFFFFFFFF  # what players take for "until the stream ends"
 # At their default effort these codecs are slower than the model. Our bit rates are high enough to need less search.
@@ -19,13 +20,6 @@ _UNKNOWN_SIZE = 0xFFFFFFFF  # what players take for "until the stream ends"
 _MP3 = Codec("mp3", "libmp3lame", 128_000, {"compression_level": "7", "reservoir": "0"}, in_pieces=True)
 _OPUS = Codec("ogg", "libopus", 64_000, {"compression_level": "5"}, in_pieces=True)
 _AAC = Codec("adts", "aac", 96_000, {"aac_coder": "fast"})
-
-
-class Encoder(Protocol):
-    def write(self, samples: Samples) -> None: ...
-
-    def close(self) -> None:
-        """Ends the audio. In a seekable file, the header then states the true length."""
 
 
 class Format(NamedTuple):
@@ -38,7 +32,7 @@ class Format(NamedTuple):
 
     @property
     def in_pieces(self) -> bool:
-        """Whether long audio is encoded faster if it is `gathered`."""
+        """Whether long audio is encoded faster through a `Gatherer`."""
         return bool(self.codec and self.codec.in_pieces)
 
     def nearest_rate(self, sample_rate: int) -> int:
@@ -52,23 +46,23 @@ class Format(NamedTuple):
             raise InvalidInput(f"{self.name} cannot hold a sample_rate of {sample_rate}; choose from {choices}")
 
     def _rates(self) -> list[int]:
-        """None are listed for a format that holds any."""
+        """The sample rates that the format holds, or none if it holds any."""
         if not self.codec:
             return []
         import av
 
         return sorted(av.Codec(self.codec.name, "w").audio_rates or ())
 
-    def encoder(self, sink: IO[bytes], sample_rate: int) -> Encoder:
+    def encoder(self, sink: IO[bytes], sample_rate: int) -> "Compressor | _Pcm":
         self.check_rate(sample_rate)
-        if self.codec:
-            return Compressor(sink, sample_rate, self.codec)
-        return _Wav(sink, sample_rate) if self.name == "wav" else _Raw(sink, self.encoding)
+        return Compressor(sink, sample_rate, self.codec) if self.codec else _Pcm(sink, sample_rate, self)
 
     def write(self, sink: IO[bytes], chunks: Iterable[Samples], sample_rate: int) -> None:
         with closing(self.encoder(sink, sample_rate)) as encoder:
-            for chunk in gathered(chunks, sample_rate) if self.in_pieces else chunks:
-                encoder.write(chunk)
+            gatherer = Gatherer(sample_rate)
+            for chunk in chunks:
+                encoder.write(gatherer.feed(chunk) if self.in_pieces else chunk)
+            encoder.write(gatherer.flush())
 
     def encode(self, chunks: Iterable[Samples], sample_rate: int) -> bytes:
         """A finished file."""
@@ -78,15 +72,8 @@ class Format(NamedTuple):
 
     def save(self, path: Path, chunks: Iterable[Samples], sample_rate: int) -> None:
         """Writes the file whole or not at all. A device or a named pipe is written in place."""
-        if path.exists() and not path.is_file():
-            with path.open("wb") as device:
-                return self.write(device, chunks, sample_rate)
-        path = path.resolve()  # through a link, not over it
-        with draft_of(path) as draft:
-            with draft.open("xb") as file:
-                self.write(file, chunks, sample_rate)
-            replace_file(draft, path)
-        return None
+        with path.open("wb") if path.exists() and not path.is_file() else whole_file(path.resolve()) as file:
+            self.write(file, chunks, sample_rate)
 
 
 FORMATS = {
@@ -111,76 +98,48 @@ def format_of(path: Path) -> Format:
     raise InvalidInput(f"cannot tell a format from the name {path}; end it with one of {known}")
 
 
-class StreamEncoder:
-    """Hands back the bytes that each chunk adds. They may be none, as codecs work in frames."""
+class Encoder:
+    """Encodes in memory. A `whole` file is held until the end, so that its header can state the length."""
 
-    def __init__(self, audio_format: Format, sample_rate: int) -> None:
-        self._pipe = _Pipe()
-        self._encoder = audio_format.encoder(cast(IO[bytes], self._pipe), sample_rate)
+    def __init__(self, audio_format: Format, sample_rate: int, whole: bool = False) -> None:
+        self._sink = BytesIO() if whole else _Pipe()
+        self._writer = audio_format.encoder(self._sink, sample_rate)
 
     def feed(self, samples: Samples) -> bytes:
-        self._encoder.write(samples)
-        return self._pipe.drain()
+        """The bytes that these samples add to a stream. They may be none, as codecs work in frames."""
+        self._writer.write(samples)
+        if self._sink.tell() > MAX_WHOLE_BYTES:
+            raise TooLarge('the audio is over 1 GiB; ask for it with "stream": true')
+        return self._sink.drain() if isinstance(self._sink, _Pipe) else b""
 
     def finish(self) -> bytes:
-        self._encoder.close()
-        return self._pipe.drain()
+        self._writer.close()
+        return self._sink.getvalue()
 
 
-class FileEncoder:
-    """Holds the bytes until the end, so that the header can state the length."""
-
-    def __init__(self, audio_format: Format, sample_rate: int) -> None:
-        self._file = BytesIO()
-        self._encoder = audio_format.encoder(self._file, sample_rate)
-
-    def feed(self, samples: Samples) -> int:
-        """Returns the size so far."""
-        self._encoder.write(samples)
-        return self._file.tell()
-
-    def finish(self) -> bytes:
-        self._encoder.close()
-        return self._file.getvalue()
-
-
-class _Pipe:
-    def __init__(self) -> None:
-        self._pieces: list[bytes] = []
-
+class _Pipe(BytesIO):
     def seekable(self) -> bool:
         return False
 
-    def write(self, piece: bytes) -> int:
-        self._pieces.append(piece)
-        return len(piece)
-
     def drain(self) -> bytes:
-        pieces, self._pieces = self._pieces, []
-        return b"".join(pieces)
+        written = self.getvalue()
+        self.truncate(self.seek(0))
+        return written
 
 
-class _Raw:
-    def __init__(self, sink: IO[bytes], encoding: str) -> None:
-        self._sink, self._floats = sink, encoding == "pcm_f32le"
+class _Pcm:
+    """Writes raw PCM or WAV. In a seekable file, `close` gives the WAV header the true length."""
 
-    def write(self, samples: Samples) -> None:
-        self._sink.write(samples.tobytes() if self._floats else pcm16(samples))
-
-    def close(self) -> None:
-        pass
-
-
-class _Wav:
-    def __init__(self, sink: IO[bytes], sample_rate: int) -> None:
-        self._sink, self._rate, self._size = sink, sample_rate, 0
-        sink.write(self._header(_UNKNOWN_SIZE))
+    def __init__(self, sink: IO[bytes], sample_rate: int, audio_format: Format) -> None:
+        self._sink, self._rate, self._format, self._size = sink, sample_rate, audio_format, 0
+        if audio_format.name == "wav":
+            sink.write(self._header(_UNKNOWN_SIZE))
 
     def write(self, samples: Samples) -> None:
-        self._size += self._sink.write(pcm16(samples))
+        self._size += self._sink.write(samples.tobytes() if self._format.encoding == "pcm_f32le" else pcm16(samples))
 
     def close(self) -> None:
-        if self._sink.seekable():
+        if self._format.name == "wav" and self._sink.seekable():
             self._sink.seek(0)
             self._sink.write(self._header(self._size))
 

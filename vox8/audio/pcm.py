@@ -1,8 +1,9 @@
 """Samples as raw bytes."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from vox8.runner import Samples
+Samples = NDArray[np.float32]  # mono, within [-1, 1]
 
 FULL_SCALE = np.float32(32767)
 

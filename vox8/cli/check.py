@@ -9,7 +9,7 @@ import platform
 from importlib.metadata import PackageNotFoundError, version
 
 from vox8.cli.flags import add_model_flag, add_option_flags, chosen_options
-from vox8.settings import LoadOptions, SpeechOptions
+from vox8.models.registry import AnyLoadOptions, AnySpeechOptions
 
 _PACKAGES = ("vox8", "triton", "torchao", "transformers")
 
@@ -18,15 +18,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [-m MODEL] [options]"
     add_model_flag(parser)
     parser.add_argument("--listener", metavar="MODEL", help="A Whisper folder or hub id. Default: openai/whisper-base.")
-    add_option_flags(parser, LoadOptions, SpeechOptions, without=("seed",))
+    add_option_flags(parser, AnyLoadOptions, AnySpeechOptions, without=("seed",))
 
 
 def run(args: argparse.Namespace) -> int:
     import torch
 
-    from vox8.engine import Engine
-    from vox8.verify.listener import DEFAULT_LISTENER, Listener
-    from vox8.verify.verdict import examine
+    from vox8.engine.engine import Engine
+    from vox8.eval.transcriber import DEFAULT_WHISPER, Transcriber
+    from vox8.eval.verdict import examine
 
     _show("python", f"{platform.python_version()} on {platform.platform()}")
     _show("torch", f"{torch.__version__}, built for {f'CUDA {torch.version.cuda}' if torch.version.cuda else 'CPUs'}")
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         if engine.info.fallback_reason:
             _show("fallback", engine.info.fallback_reason)
         passed = True
-        for finding in examine(engine, Listener(args.listener or DEFAULT_LISTENER)):
+        for finding in examine(engine, Transcriber(args.listener or DEFAULT_WHISPER)):
             _show(finding.trial, f"{'ok' if finding.passed else 'WRONG'}, {finding.word_error_rate:.0%} word errors")
             _show("  said", finding.said)
             _show("  heard", finding.heard)

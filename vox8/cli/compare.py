@@ -10,7 +10,8 @@ from pathlib import Path
 
 from vox8.cli.flags import add_option_flags, chosen_options
 from vox8.errors import InvalidInput
-from vox8.settings import LoadOptions, SpeechOptions, split_options
+from vox8.models.registry import AnyLoadOptions, AnySpeechOptions
+from vox8.settings import split_options
 
 # The comparison sets these itself, or has no use for them.
 _OWN_OPTIONS = {"voice", "ref_text", "seed", "retry_badcase", "retry_badcase_max_times", "voices_dir", "models_dir"}
@@ -43,12 +44,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             metavar="NAME=VALUE",
             help=f"One of the options below, for {side.upper()} alone. May be repeated.",
         )
-    add_option_flags(parser, SpeechOptions, LoadOptions, without=_OWN_OPTIONS)
+    add_option_flags(parser, AnySpeechOptions, AnyLoadOptions, without=_OWN_OPTIONS)
 
 
 def run(args: argparse.Namespace) -> int:
-    from vox8.cli.material import BUILT_IN_CLIPS, COMPARISON_TEXT, read_lines, read_voice
-    from vox8.models.folder import find_folder
+    from vox8.cli.corpus import BUILT_IN_CLIPS, COMPARISON_TEXT, read_lines, read_voice
+    from vox8.models.registry import find_model
     from vox8.text.language import language_code
 
     # Every mistake that can be found without the models is found before they load.
@@ -62,25 +63,25 @@ def run(args: argparse.Namespace) -> int:
     clip = None if args.voice == "random" else read_voice(Path(args.voice or BUILT_IN_CLIPS[0]))
     if args.output.is_dir() or not os.access(args.output if args.output.exists() else args.output.parent, os.W_OK):
         raise InvalidInput(f"cannot write {args.output}")
-    folders = [find_folder(model) for model in (args.a, args.b)]
+    folders = [find_model(model) for model in (args.a, args.b)]
 
     from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
-    from vox8.verify.audition import Line, Side
-    from vox8.verify.comparison import compare
-    from vox8.verify.listener import DEFAULT_LISTENER, Listener
-    from vox8.verify.page import render
-    from vox8.verify.speaker import SpeakerModel
+    from vox8.eval.candidate import Candidate, Utterance
+    from vox8.eval.comparison import compare
+    from vox8.eval.page import render
+    from vox8.eval.speaker_model import SpeakerModel
+    from vox8.eval.transcriber import DEFAULT_WHISPER, Transcriber
 
     if language not in LANGUAGES:
         raise InvalidInput(f"Whisper does not know the language {language!r}")
     speakers = SpeakerModel(args.speaker_model) if args.speaker_model else None
     sides = (
-        Side(" ".join(["A:", args.a, *args.a_option]), folders[0], options[0]),
-        Side(" ".join(["B:", args.b, *args.b_option]), folders[1], options[1]),
+        Candidate(" ".join(["A:", args.a, *args.a_option]), folders[0], options[0]),
+        Candidate(" ".join(["B:", args.b, *args.b_option]), folders[1], options[1]),
     )
-    lines = [Line(text, seed) for text in texts for seed in range(1, args.seeds + 1)]
-    comparison = compare(sides, lines, clip, language, Listener(args.listener or DEFAULT_LISTENER), speakers)
+    lines = [Utterance(text, seed) for text in texts for seed in range(1, args.seeds + 1)]
+    comparison = compare(sides, lines, clip, language, Transcriber(args.listener or DEFAULT_WHISPER), speakers)
 
     table = [("", [side.label for side in sides]), *comparison.rows]
     width = max(len(values[0]) for _, values in table if len(values) == 2)
@@ -104,7 +105,7 @@ def _options(shared: dict[str, object], given: list[str]) -> dict[str, object]:
             adapters.append(value)
         options[name] = adapters if name == "lora" else value
     for table, values in zip(
-        (LoadOptions, SpeechOptions), split_options(options, LoadOptions, SpeechOptions), strict=True
+        (AnyLoadOptions, AnySpeechOptions), split_options(options, AnyLoadOptions, AnySpeechOptions), strict=True
     ):
         table().updated(values)
     return options

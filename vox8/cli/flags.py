@@ -4,7 +4,8 @@ import argparse
 from collections.abc import Container
 from typing import Any, Literal, get_args, get_origin
 
-from vox8.settings import DEFAULT_MODEL, Options
+from vox8.models.registry import DEFAULT_MODEL
+from vox8.settings import Options
 
 _PREFIX = "option:"  # keeps the options apart from a command's own arguments
 _OTHER_SPELLINGS = {"ref_text": ["--reference-text"]}

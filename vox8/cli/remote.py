@@ -10,17 +10,15 @@ from urllib.parse import urlsplit
 import numpy as np
 from pydantic import BaseModel
 
-from vox8.audio.pcm import FULL_SCALE
+from vox8.audio.pcm import FULL_SCALE, Samples
 from vox8.errors import InvalidInput, SynthesisError, Vox8Error
-from vox8.request import Request
-from vox8.runner import Samples
-from vox8.speech import Segment
+from vox8.request import Request, Segment
 
 _CONNECT_SECONDS = 10
 
 
 class _Event(BaseModel, val_json_bytes="base64"):
-    """pydantic reads a chapter's base64 several times faster than the standard library."""
+    """A server-sent event. pydantic reads its base64 several times faster than the standard library."""
 
     type: str
     progress: float = 0.0

@@ -14,18 +14,20 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vox8.audio.encode import FORMATS, StreamEncoder, format_of
+from vox8.audio.encode import FORMATS, Encoder, format_of
+from vox8.audio.pcm import Samples
 from vox8.cli.flags import add_model_flag, add_option_flags, chosen_options
 from vox8.errors import InvalidInput
-from vox8.files import utf8_text
+from vox8.models.registry import DEFAULT_MODEL, AnyLoadOptions, AnySpeechOptions
 from vox8.request import Request
-from vox8.runner import Samples
-from vox8.settings import DEFAULT_MODEL, LoadOptions, SpeechOptions, split_options
-from vox8.signals import on_termination
+from vox8.settings import split_options
+from vox8.system.files import utf8_text
+from vox8.system.signals import on_termination
 
 if TYPE_CHECKING:
     from vox8.cli.remote import RemoteSpeech
-    from vox8.speech import Segment, Speech
+    from vox8.engine.speech import Speech
+    from vox8.request import Segment
 
 _STANDARD_STREAM = Path("-")
 
@@ -49,16 +51,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-q", "--quiet", action="store_true", help="No progress bar and no summary.")
     add_model_flag(parser)
     parser.add_argument("--url", help="Use a running `vox8 serve` and load no model. VOXCPM_API_KEY holds its key.")
-    add_option_flags(parser, SpeechOptions, LoadOptions)
+    add_option_flags(parser, AnySpeechOptions, AnyLoadOptions)
 
 
 @on_termination()
 def run(args: argparse.Namespace) -> int:
     # Every mistake that can be found without the model is found before it loads.
-    load_options, options = split_options(chosen_options(args), LoadOptions, SpeechOptions)
+    load_options, options = split_options(chosen_options(args), AnyLoadOptions, AnySpeechOptions)
     piped = args.output == _STANDARD_STREAM
     audio_format = FORMATS[args.format or "wav"] if args.format or piped else format_of(args.output)
-    if rate := SpeechOptions().updated(options).sample_rate or audio_format.default_rate:
+    if rate := AnySpeechOptions().updated(options).sample_rate or audio_format.default_rate:
         audio_format.check_rate(rate)
         options["sample_rate"] = rate
     if piped and sys.stdout.isatty():
@@ -80,13 +82,13 @@ def run(args: argparse.Namespace) -> int:
             api_key = os.environ.get("VOXCPM_API_KEY")
             speech = remote.RemoteSpeech(args.url, request, api_key, pcm16=audio_format.encoding == "pcm_s16le")
         else:
-            from vox8.engine import Engine
+            from vox8.engine.engine import Engine
 
             speech = stack.enter_context(Engine(args.model, **load_options)).submit(request)
         stack.callback(speech.close)
         chunks = stack.enter_context(closing(_with_progress_bar(speech, args.quiet)))
         if piped:
-            _pipe(chunks, StreamEncoder(audio_format, speech.sample_rate))
+            _pipe(chunks, Encoder(audio_format, speech.sample_rate))
         else:
             audio_format.save(args.output, chunks, speech.sample_rate)
     for note in speech.notes:
@@ -151,7 +153,7 @@ def _with_progress_bar(speech: "Speech | RemoteSpeech", quiet: bool) -> Generato
             bar.update(speech.progress - bar.n)
 
 
-def _pipe(chunks: Iterable[Samples], encoder: StreamEncoder) -> None:
+def _pipe(chunks: Iterable[Samples], encoder: Encoder) -> None:
     out = sys.stdout.buffer
     for chunk in chunks:
         out.write(encoder.feed(chunk))

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from vox8.models.folder import find_folder
+    from vox8.loading.folder import find_folder
     from vox8.models.voxcpm2.validate import validate
 
     found = validate(find_folder(args.model))

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 from vox8.cli.flags import add_model_flag, add_option_flags, chosen_options
 from vox8.errors import InvalidInput
-from vox8.settings import LoadOptions
-from vox8.signals import on_termination
+from vox8.models.registry import AnyLoadOptions
+from vox8.system.signals import on_termination
 
 if TYPE_CHECKING:
     from vox8.voices import VoiceLibrary
@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for action in (add, listing, remove):
         action.add_argument("--voices-dir", type=Path, metavar="DIR", help="Default: ~/.local/share/vox8/voices.")
     add_model_flag(encode)
-    add_option_flags(encode, LoadOptions)
+    add_option_flags(encode, AnyLoadOptions)
 
 
 @on_termination()
@@ -84,9 +84,9 @@ def _add(args: argparse.Namespace) -> None:
 
 
 def _list(args: argparse.Namespace) -> None:
-    from vox8.models.folder import find_folder
+    from vox8.models.registry import find_model
 
-    entries = _library(args, find_folder(args.model) / "voices" if args.model else None).list()
+    entries = _library(args, find_model(args.model) / "voices" if args.model else None).list()
     width = max(len(entry.name) for entry in entries)
     for entry in entries:
         print(f"{entry.name:{width}}  {entry.kind:5}  {entry.description or entry.transcript:.80}".rstrip())
@@ -98,7 +98,7 @@ def _remove(args: argparse.Namespace) -> None:
 
 
 def _encode(args: argparse.Namespace) -> None:
-    from vox8.engine import Engine
+    from vox8.engine.engine import Engine
     from vox8.voices.file import SUFFIX, VoiceFile
 
     if args.output.suffix.lower() != SUFFIX:

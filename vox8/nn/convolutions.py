@@ -16,7 +16,7 @@ class ConvolutionChain:
     device: torch.device
 
     def new_history(self, rows: int) -> Tensor:
-        """Silence: [rows, every stage's history end to end]."""
+        """A history of silence: [rows, every stage's history end to end]."""
         return torch.zeros(rows, sum(self._sizes()), dtype=self.dtype, device=self.device)
 
     def run(self, ops: Ops, x: Tensor, past: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vox8.nn.device import upload
-from vox8.ops.mixture import Experts, Stack
+from vox8.ops.moe import Experts, ExpertWeights
+from vox8.runtime.device import upload
 
 _FADE = 0.995  # of every expert's count, each time that the first layer runs
 
 
-def stack_of(
+def stack_experts(
     pieces: Sequence[Tensor], dtype: torch.dtype, device: torch.device, home: torch.device | None = None
-) -> Stack:
+) -> ExpertWeights:
     """Joins [experts, out, in] pieces along `out`, an expert at a time. As int8, each output has a scale.
 
     The rounding is done on `device`, and the result is kept there or at `home`.
@@ -28,17 +28,17 @@ def stack_of(
             steps = matrix.abs().amax(1).clamp_min(1e-12) / 127
             scale[index], matrix = steps, (matrix / steps[:, None]).round_()
         weight[index] = matrix.to(dtype)
-    return Stack(weight, scale)
+    return ExpertWeights(weight, scale)
 
 
 class ExpertCache:
-    """Room on the device for some of the experts that lie in host memory. The least used one makes way."""
+    """An LFU cache on the device for experts that lie in host memory."""
 
     def __init__(self, layers: Sequence[Experts], size: int, device: torch.device) -> None:
         first = layers[0]
         size = min(max(size, first.total), len(layers) * first.total)  # A prompt may need all of one layer.
         gate_up, down = (
-            Stack._make(
+            ExpertWeights._make(
                 None if part is None else part.new_zeros((size, *part.shape[1:]), device=device) for part in stack
             )
             for stack in (first.gate_up, first.down)

@@ -1,4 +1,4 @@
-"""One pre-norm transformer stack, run either over short whole sequences or against a cache."""
+"""One pre-norm transformer stack, run either over short whole sequences or against a KV cache."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Layer(NamedTuple):
     down: Linear
 
 
-# (layer's index, residual [rows, width], QKV parts) -> the residual after attention
+# (layer's index, residual [rows, width], QKV partials) -> the residual after attention
 Attend = Callable[[int, Tensor, Tensor], Residual]
 
 
@@ -30,9 +30,9 @@ class Transformer:
     norm: Norm
     heads: Heads
 
-    def new_cache(self, cells: int, dtype: torch.dtype) -> Tensor:
-        """Left unwritten: a cell is read only after its own sequence has stored it."""
-        shape = (len(self.layers), cells, 2, self.heads.keys, self.heads.dim)
+    def new_cache(self, entries: int, dtype: torch.dtype) -> Tensor:
+        """An uninitialised KV cache: an entry is read only after its own sequence has stored it."""
+        shape = (len(self.layers), entries, 2, self.heads.keys, self.heads.dim)
         return torch.empty(shape, dtype=dtype, device=self.norm.weight.device)
 
     def run_local(self, ops: Ops, x: Tensor, kept: slice) -> Tensor:
@@ -51,7 +51,7 @@ class Transformer:
 
         def attend(index: int, residual: Tensor, qkv: Tensor) -> Residual:
             attended = ops.cached_attention(qkv, self.heads, cache[index], rows)
-            return Residual(residual[None], ops.linear_parts(attended, self.layers[index].out))
+            return Residual(residual[None], ops.linear_partials(attended, self.layers[index].out))
 
         return self._run(ops, x, attend)
 
@@ -60,5 +60,5 @@ class Transformer:
         for index, layer in enumerate(self.layers):
             residual = attend(index, *ops.norm_linear(residual, layer.attention_norm, layer.qkv))
             total, gated = ops.norm_swiglu(residual, layer.mlp_norm, layer.gate_up)
-            residual = Residual(total[None], ops.linear_parts(gated, layer.down))
+            residual = Residual(total[None], ops.linear_partials(gated, layer.down))
         return ops.norm(residual, self.norm)

@@ -1,4 +1,4 @@
-"""The plain ops with their large float32 products on oneDNN. PyTorch's default, MKL, is half as fast on AMD CPUs."""
+"""The plain ops with their large float32 GEMMs on oneDNN. PyTorch's default, MKL, is half as fast on AMD CPUs."""
 
 from torch import Tensor
 from torch.nn import functional as F

@@ -12,6 +12,8 @@ FP8_MAX = 448.0
 
 @dataclass(frozen=True)
 class Linear:
+    """A linear layer's weights, and how it may be quantised."""
+
     weight: Tensor  # [out, in]
     bias: Tensor | None = None
     scale: Tensor | None = None  # [out], with an FP8 weight: real = weight x scale
@@ -25,15 +27,22 @@ class Norm(NamedTuple):
     eps: float
 
 
+def sum_split_k(partials: Tensor) -> Tensor:
+    return partials[0] if len(partials) == 1 else partials.sum(0, dtype=torch.float32)
+
+
 class Residual(NamedTuple):
-    """A transformer's residual stream, with the last product not yet added: the next norm does that."""
+    """A transformer's residual stream, with the last GEMM not yet added: the next norm does that."""
 
     base: Tensor  # [groups, rows, width] in float32, since the published model reaches 8,576 there; perhaps a view
-    update: Tensor | None = None  # parts [parts, groups x rows, width]
+    update: Tensor | None = None  # partials [split_k, groups x rows, width]
+
+    def total(self) -> Tensor:
+        return self.base.flatten(0, 1) if self.update is None else self.base.flatten(0, 1) + sum_split_k(self.update)
 
 
 class Heads(NamedTuple):
-    """A row of a fused QKV product holds `queries` heads, then `keys` heads, then as many value heads."""
+    """The layout of a fused QKV row: `queries` heads, then `keys` heads, then as many value heads."""
 
     queries: int
     keys: int
@@ -41,10 +50,18 @@ class Heads(NamedTuple):
     rope: Tensor | None  # [positions, 2, dim / 2]: cosines and sines
 
 
-class CacheRows(NamedTuple):
-    """Where each row lives in a cache of shape [cells, 2, keys, dim]: at cell `starts + positions`.
+class HeadNorm(NamedTuple):
+    """A weightless RMS norm of each query and key head before RoPE, in attention whose heads are gated."""
 
-    A kernel reads these early, so they must come from an upload or an earlier graph, never from a kernel before it.
+    temperatures: Tensor  # [queries], which then scale the queries
+    eps: float
+
+
+class CacheRows(NamedTuple):
+    """Each row's entry in a KV cache of shape [entries, 2, keys, dim]: `starts + positions`.
+
+    A kernel reads these before its PDL wait, so they must come from an upload or an earlier graph, never from a kernel
+    before it.
     """
 
     starts: Tensor  # [rows]

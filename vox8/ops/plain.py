@@ -1,7 +1,7 @@
 """Every op in plain PyTorch: the specification, the CPU path and the fallback.
 
-*Parts* are a tensor [parts, rows, width] that stands for its sum over the first axis. They let a kernel split a product
-along its input and leave the adding to the next op.
+Partials are a tensor [split_k, rows, width] that stands for its sum over the first axis. They let a GEMM use split-K
+and leave the reduction to the next op.
 """
 
 from itertools import groupby
@@ -11,10 +11,12 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from vox8.ops.operands import FP8, FP8_MAX, CacheRows, Convolution, Heads, Linear, Norm, Residual
+from vox8.ops.operands import FP8, FP8_MAX, CacheRows, Convolution, HeadNorm, Heads, Linear, Norm, Residual, sum_split_k
 
 
 class Ops:
+    """The operations that models are written in. A subclass replaces them with faster ones."""
+
     def __init__(self, dtype: torch.dtype) -> None:
         self.dtype = dtype  # of the activations inside a transformer layer
 
@@ -33,38 +35,47 @@ class Ops:
     def multiply(self, x: Tensor, weight: Tensor) -> Tensor:
         return F.linear(x, weight)
 
-    def linear_parts(self, x: Tensor, linear: Linear) -> Tensor:
-        """[rows, in] -> parts."""
+    def linear_partials(self, x: Tensor, linear: Linear) -> Tensor:
+        """[rows, in] -> partials."""
         return self.linear(x, linear)[None]
 
     def norm(self, residual: Residual, norm: Norm) -> Tensor:
         """RMS norm: [rows, width] in float32."""
-        return _normed(_added(residual), norm)
+        return _normed(residual.total(), norm)
 
     def norm_linear(self, residual: Residual, norm: Norm, linear: Linear) -> tuple[Tensor, Tensor]:
-        """The residual added up, and the product of its norm as parts."""
-        total = _added(residual)
-        return total, self.linear_parts(_normed(total, norm), linear)
+        """The residual added up, and the partials of a linear over its norm."""
+        total = residual.total()
+        return total, self.linear_partials(_normed(total, norm), linear)
 
     def norm_swiglu(self, residual: Residual, norm: Norm, gate_up: Linear) -> tuple[Tensor, Tensor]:
         """The residual added up, and [rows, out / 2] gated activations of its norm."""
-        total = _added(residual)
+        total = residual.total()
         gate, up = self.linear(_normed(total, norm), gate_up).chunk(2, -1)
         return total, (F.silu(gate) * up).to(self.dtype)
 
     def local_attention(self, qkv: Tensor, heads: Heads, length: int, kept: slice) -> Tensor:
-        """Unmasked attention within each run of `length` rows of QKV parts, for the `kept` rows of each run."""
+        """Unmasked attention within each run of `length` rows of QKV partials, for its `kept` rows."""
         positions = torch.arange(qkv.shape[1], device=qkv.device) % length
         q, k, v = (x.unflatten(0, (-1, length)).transpose(1, 2) for x in self._split_heads(qkv, heads, positions))
         attended = _attend(q[:, :, kept], k, v)
         return attended.transpose(1, 2).reshape(-1, heads.queries * heads.dim)
 
     def project_local_attention(self, qkv: Tensor, heads: Heads, length: int, kept: slice, out: Linear) -> Tensor:
-        """Parts of the product of `local_attention`."""
-        return self.linear_parts(self.local_attention(qkv, heads, length, kept), out)
+        """The partials of `local_attention`'s output projection."""
+        return self.linear_partials(self.local_attention(qkv, heads, length, kept), out)
 
-    def cached_attention(self, qkv: Tensor, heads: Heads, cache: Tensor, rows: CacheRows) -> Tensor:
-        """Stores each row's key and value, then attends to its sequence up to itself."""
+    def cached_attention(
+        self, qkv: Tensor, heads: Heads, cache: Tensor, rows: CacheRows, norm: HeadNorm | None = None
+    ) -> Tensor:
+        """Appends each row to the KV cache, then attends causally. With `norm`, one gate a query head follows V."""
+        if norm is not None:
+            total, width = sum_split_k(qkv).float(), (heads.queries + 2 * heads.keys) * heads.dim
+            q, k, v = total[:, :width].unflatten(1, (-1, heads.dim)).split([heads.queries, heads.keys, heads.keys], 1)
+            q, k = (F.rms_norm(x, (heads.dim,), eps=norm.eps) for x in (q, k))
+            normed = torch.cat([q * norm.temperatures[:, None], k, v], 1).flatten(1)[None]
+            gates = total[:, width : width + heads.queries, None].sigmoid()
+            return (self.cached_attention(normed, heads, cache, rows).view(q.shape) * gates).flatten(1).to(self.dtype)
         q, k, v = self._split_heads(qkv, heads, rows.positions)
         cache[rows.starts + rows.positions] = torch.stack([k, v], 1)
         attended, row = torch.empty_like(q), 0
@@ -94,7 +105,7 @@ class Ops:
         rows[:, 1, : known.shape[1] - frames] = 0
         return rows
 
-    def guided_step(self, latents: Tensor, velocity: Tensor, guidance: Tensor, sizes: Tensor, cursors: Tensor) -> None:
+    def guided_step(self, latents: Tensor, velocity: Tensor, cfg_value: Tensor, sizes: Tensor, cursors: Tensor) -> None:
         """One Euler step of `sizes[cursor]` in place, along velocities [batch, 2, values] with and without conditions.
 
         The unconditioned one is first scaled to fit the other (CFG-Zero*). A cursor moves on until its size is zero.
@@ -102,11 +113,11 @@ class Ops:
         guided, free = velocity.unbind(1)
         free = free * (guided * free).sum(1, keepdim=True) / (free.square().sum(1, keepdim=True) + 1e-8)
         size = sizes[cursors]
-        latents -= (size[:, None] * (free + guidance[:, None] * (guided - free))).view_as(latents)
+        latents -= (size[:, None] * (free + cfg_value[:, None] * (guided - free))).view_as(latents)
         cursors += size != 0
 
     def convolve(self, x: Tensor, conv: Convolution, past: Tensor, future: Tensor) -> Tensor:
-        """`past` [batch, history, channels] came before `x`, after the affine. The next call's goes to `future`."""
+        """One causal convolution. `past` [batch, history, channels] precedes `x`; the next goes to `future`."""
         y, time = x.float(), x.shape[1]
         if conv.affine is not None:
             y = y * conv.affine[0] + conv.affine[1]
@@ -128,7 +139,7 @@ class Ops:
 
     def _split_heads(self, qkv: Tensor, heads: Heads, positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         rotated, v = (
-            _total(qkv).float().unflatten(1, (-1, heads.dim)).split([heads.queries + heads.keys, heads.keys], 1)
+            sum_split_k(qkv).float().unflatten(1, (-1, heads.dim)).split([heads.queries + heads.keys, heads.keys], 1)
         )
         if heads.rope is not None:
             cos, sin = heads.rope[positions, :, None].unbind(1)
@@ -142,15 +153,6 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None = None) -> T
     # Not cuDNN's, which would build a kernel for each new length.
     with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
         return F.scaled_dot_product_attention(q, k, v, visible, enable_gqa=True)
-
-
-def _total(parts: Tensor) -> Tensor:
-    return parts[0] if len(parts) == 1 else parts.sum(0, dtype=torch.float32)
-
-
-def _added(residual: Residual) -> Tensor:
-    base = residual.base.flatten(0, 1)
-    return base if residual.update is None else base + _total(residual.update)
 
 
 def _normed(x: Tensor, norm: Norm) -> Tensor:

@@ -1,4 +1,4 @@
-"""Drawing codes from logits in plain PyTorch, each row with its own slot's settings and random numbers."""
+"""Sampling codes from logits in plain PyTorch, each row with its own slot's parameters and random numbers."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ NEVER = -(2**30)
 COLDEST = 1e-6
 
 
-class Settings(NamedTuple):
+class SamplingParams(NamedTuple):
     """One row of `Sampler.settings`."""
 
     temperature: float
@@ -22,6 +22,8 @@ class Settings(NamedTuple):
 
 
 class Sampler(NamedTuple):
+    """The sampler's state for every slot."""
+
     cap: float  # logits are squeezed into this range, either side of zero
     penalised_ids: int  # the ids from here up are spared
     settings: Tensor  # [slots, 7]
@@ -30,14 +32,16 @@ class Sampler(NamedTuple):
     latest: Tensor  # [slots, codebooks], int64: the codes that were drawn last
 
 
-class Draws(NamedTuple):
+class SampleRows(NamedTuple):
+    """The inputs and outputs of one sampling call."""
+
     slots: Tensor  # [rows]
     positions: Tensor  # [rows]
     logits: Tensor  # [rows, codebooks, ids], capped
     codes: Tensor  # [rows, codebooks]: -1 where the logits are not numbers
 
 
-def distribution(sampler: Sampler, rows: Draws) -> Tensor:
+def distribution(sampler: Sampler, rows: SampleRows) -> Tensor:
     """[rows, codebooks, ids]: penalty, temperature, top-k, top-p and min-p, in that order."""
     temperature, top_k, top_p, min_p, penalty, window, codebooks = sampler.settings[rows.slots].T[..., None, None]
     z = rows.logits
@@ -55,7 +59,7 @@ def distribution(sampler: Sampler, rows: Draws) -> Tensor:
     return weights / weights.sum(2, keepdim=True)
 
 
-def draw(sampler: Sampler, rows: Draws) -> None:
+def sample_codes(sampler: Sampler, rows: SampleRows) -> None:
     """Fills `rows.codes`, and notes them in the sampler."""
     probabilities = distribution(sampler, rows)
     mass = probabilities.cumsum(2)

@@ -1,1 +1,1 @@
-"""Reading checkpoints strictly, and FP8."""
+"""FP8: rounding weights, calibrating activation scales, and the files of an FP8 folder."""

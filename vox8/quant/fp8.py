@@ -1,4 +1,4 @@
-"""E4M3 weights, and rounding to them at load. `recipe` does the same through torchao, which is slow to import."""
+"""E4M3 weights, and rounding to them. The bytes are those that torchao gives."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,8 @@ class Fp8Weight(NamedTuple):
         return self.values.float().mul_(self.scale[:, None])
 
 
-def quantize_rows(weight: Tensor) -> Fp8Weight:
-    """One scale for each output channel."""
-    scale = weight.abs().amax(1).float().clamp_min(SMALLEST_PEAK) / FP8_MAX
+def quantize_weight(weight: Tensor, per_channel: bool = True) -> Fp8Weight:
+    """Rounds a weight to E4M3, with one scale for each output channel or else a single one."""
+    peaks = weight.abs().amax(1) if per_channel else weight.abs().amax().reshape(1)
+    scale = peaks.float().clamp_min(SMALLEST_PEAK) / FP8_MAX
     return Fp8Weight((weight / scale[:, None]).clamp_(-FP8_MAX, FP8_MAX).to(FP8), scale)

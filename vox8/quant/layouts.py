@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from vox8.errors import LoadError
-from vox8.quant.checkpoint import REAL_DTYPES, Checkpoint, some_of
+from vox8.loading.checkpoint import REAL_DTYPES, Checkpoint, some_of
 from vox8.quant.fp8 import Fp8Weight
 
 # What follows the module's name, without punctuation or a leading "weight": `._weight_scale` reads as "scale".
@@ -23,7 +23,7 @@ class Fp8Modules:
         self._names = checkpoint.names if checkpoint.holds_fp8 else []
 
     def take(self, module: str, outputs: int, inputs: int) -> Fp8Weight | None:
-        """None if the module has no E4M3 tensor. Tensors of no known role stay behind, for `finish` to refuse."""
+        """The module's E4M3 weight, if it has one. Tensors of no known role stay behind, for `finish` to refuse."""
         checkpoint, members = self._checkpoint, self._members(module)
         name = self._only(module, "E4M3 weight", [name for name in members if checkpoint.is_fp8(name)])
         if name is None:

@@ -6,8 +6,8 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from pydantic import AliasChoices, BaseModel, Field, JsonValue, field_validator
 from tqdm import tqdm
 
-from vox8.quant.documents import write_document
-from vox8.quant.policy import Source
+from vox8.loading.documents import write_document
+from vox8.quant.policy import Provenance
 
 MANIFEST_FILE = "MANIFEST.json"
 
@@ -21,7 +21,7 @@ class Entry(BaseModel):
 
 
 class Manifest(BaseModel):
-    source: JsonValue = None  # a `Source` in ours, and anything in another maker's
+    source: JsonValue = None  # a `Provenance` in ours, and anything in another maker's
     files: list[Entry]
 
     @field_validator("files", mode="before")
@@ -46,7 +46,7 @@ class Manifest(BaseModel):
         return problems
 
 
-def write_manifest(folder: Path, source: Source) -> None:
+def write_manifest(folder: Path, source: Provenance) -> None:
     files = [
         Entry(path=path.relative_to(folder).as_posix(), size=path.stat().st_size, sha256=sha256_of(path))
         for path in sorted(folder.rglob("*"))

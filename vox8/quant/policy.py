@@ -1,12 +1,13 @@
-"""What an artifact says about itself. Every format version ever written must stay readable."""
+"""What an FP8 folder is calibrated on, and what it says about itself. Every format version must stay readable."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
 from vox8.errors import LoadError
-from vox8.quant.documents import read_document
+from vox8.loading.documents import read_document
 
 FORMAT_VERSION = 1
 POLICY_FILE = "vox8-policy.json"
@@ -15,7 +16,20 @@ WEIGHTS_FILE = "model-fp8.safetensors"
 Scheme = Literal["channel", "static"]
 
 
-class Source(BaseModel):
+class ReferenceAudio(NamedTuple):
+    """An audio file to clone."""
+
+    audio: bytes  # a file's content
+    transcript: str  # Without one, the clip serves as a reference only.
+
+
+class CalibrationSet(NamedTuple):
+    texts: Sequence[str]
+    clips: Sequence[ReferenceAudio]
+    max_patches: int  # of each take
+
+
+class Provenance(BaseModel):
     model: str  # a hub id, or a folder's own name
     revision: str  # the hub's commit, or "sha256:" and the digest of the weights file
 
@@ -49,7 +63,7 @@ class Calibration(BaseModel):
 class Policy(BaseModel):
     format_version: int = Field(ge=1)
     scheme: Scheme
-    source: Source
+    source: Provenance
     adapters: list[MergedAdapter] = []
     fp8_modules: list[str]
     calibration: Calibration | None = None
@@ -60,7 +74,7 @@ class _AnyPolicy(BaseModel):
 
 
 def read_policy(folder: Path) -> Policy | None:
-    """None for a folder that vox8 did not write."""
+    """The folder's policy, or None if vox8 did not write it."""
     path = folder / POLICY_FILE
     if not path.exists():
         return None

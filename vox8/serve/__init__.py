@@ -1,1 +1,1 @@
-"""The network fronts. They translate requests and errors, and leave the rest to the engine."""
+"""The network fronts, and what they share: the model host, encoder workers and metrics."""

@@ -1,7 +1,7 @@
-"""Every option, declared once. YAML options, request params, HTTP fields and flags all come from these tables."""
+"""The options that every family shares. YAML options, request params, HTTP fields and flags come from such tables."""
 
-from vox8.settings.load import DEFAULT_MODEL, Adapter, LoadOptions
-from vox8.settings.speech import MAX_SOLVER_STEPS, SpeechOptions
+from vox8.settings.load import Adapter, LoadOptions
+from vox8.settings.speech import SpeechOptions
 from vox8.settings.table import Options, split_options
 
-__all__ = ["DEFAULT_MODEL", "MAX_SOLVER_STEPS", "Adapter", "LoadOptions", "Options", "SpeechOptions", "split_options"]
+__all__ = ["Adapter", "LoadOptions", "Options", "SpeechOptions", "split_options"]

@@ -8,8 +8,6 @@ from pydantic import Field, field_validator, model_validator
 
 from vox8.settings.table import Options
 
-DEFAULT_MODEL = "openbmb/VoxCPM2"
-
 _SCALED = re.compile(r"(.+):\s*([-+]?[0-9.]+)")
 
 
@@ -37,17 +35,11 @@ class LoadOptions(Options):
     quantization: Literal["auto", "fp8", "fp8-lm", "none"] = Field(
         default="auto",
         description="`fp8`; `fp8-lm`, which leaves the DiT unrounded; or `none` (BF16 on a GPU, float32 on a CPU). "
-        "`auto` is FP8 on a GPU only (ZONOS2: int8).",
+        "`auto` is FP8 on a GPU only.",
     )
-    slots: int = Field(default=8, ge=1, le=256, description="Segments that are spoken at once. ZONOS2: 4.")
+    slots: int = Field(default=8, ge=1, le=256, description="Segments that are spoken at once.")
     context: int = Field(
-        default=1536, ge=64, le=8192, description="Positions that one slot holds: clip, text and speech. ZONOS2: 2048."
-    )
-    expert_cache: int | None = Field(
-        default=None,
-        ge=16,
-        le=4096,
-        description="ZONOS2: keep the experts in host memory, and this many of the busiest (19 MB each) on the card.",
+        default=1536, ge=64, le=8192, description="Positions that one slot holds: clip, text and speech."
     )
     max_queue: int = Field(default=256, ge=0, le=4096, description="Requests that may wait when every slot is busy.")
     threads: int | None = Field(default=None, ge=1, le=1024, description="CPU threads. PyTorch chooses by default.")

@@ -6,12 +6,14 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from vox8.errors import InvalidInput
+from vox8.errors import InvalidInput, Problem
 
 Table = TypeVar("Table", bound="Options")
 
 
 class Options(BaseModel):
+    """A table of options: each field is one option, with its type, range, default and description."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True)
 
     def updated(self: Table, values: Mapping[str, object]) -> Table:
@@ -22,15 +24,19 @@ class Options(BaseModel):
         try:
             return self.model_validate(chosen | typed)
         except ValidationError as error:
-            problem = error.errors()[0]
-            reason = problem["msg"].removeprefix("Value error, ")
-            if not problem["loc"]:
-                raise InvalidInput(reason) from None
-            raise InvalidInput(f"option {problem['loc'][0]} cannot be {problem['input']!r:.60}: {reason}") from None
+            path, reason, value = Problem.of(error)
+            raise InvalidInput(f"option {path[0]} cannot be {value!r:.60}: {reason}" if path else reason) from None
+
+    @classmethod
+    def of(cls: type[Table], other: "Options") -> Table:
+        """This table's defaults, with the values that were chosen in `other`. Names that it lacks are left out."""
+        return cls.model_construct(
+            **{name: getattr(other, name) for name in other.model_fields_set & {*cls.model_fields}}
+        )
 
 
 def split_options(values: Mapping[str, object], *tables: type[Options]) -> list[dict[str, object]]:
-    """Deals `values` out to the tables that declare them."""
+    """Divides `values` among the tables that declare them."""
     _refuse_unknown(values, [name for table in tables for name in table.model_fields])
     return [{name: value for name, value in values.items() if name in table.model_fields} for table in tables]
 

@@ -1,3 +1,3 @@
-"""From text as people and chat models write it to the lines that the model speaks."""
+"""From text as people and chat models write it to the segments that the model speaks."""
 
 MAX_CHARACTERS = 200_000

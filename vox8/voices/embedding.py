@@ -6,8 +6,8 @@ from io import BytesIO
 
 import numpy as np
 
+from vox8.audio.pcm import Samples
 from vox8.errors import InvalidInput
-from vox8.runner import Samples
 
 _ARRAY, _ARCHIVE = b"\x93NUMPY", b"PK\x03\x04"
 _LARGEST = 2**23  # bytes: a thousand vectors

@@ -15,11 +15,11 @@ import safetensors.numpy
 from pydantic import BaseModel, Field, ValidationError
 
 from vox8.audio.clip import MAX_CLIP_BYTES
-from vox8.errors import InvalidInput
-from vox8.files import write_whole
-from vox8.runner import SPEAKER_VECTOR
+from vox8.errors import InvalidInput, Problem
+from vox8.models.interface import SPEAKER_VECTOR
+from vox8.system.files import write_whole
 from vox8.voices.embedding import is_embedding, read_embedding
-from vox8.voices.voice import Clip, Voice, checked_settings
+from vox8.voices.voice import EncodedClip, Voice, checked_settings
 
 SUFFIX = ".voice"
 VERSION = 1
@@ -41,7 +41,7 @@ class Header(BaseModel):
     seconds: float = Field(default=0, ge=0, allow_inf_nan=False)
     complete: bool = True
     ends_cleanly: bool = True
-    pinned: bool = False  # as in `Clip`
+    pinned: bool = False  # as in `EncodedClip`
 
 
 class VoiceFile(NamedTuple):
@@ -57,13 +57,13 @@ class VoiceFile(NamedTuple):
         notes = {"transcript": voice.transcript, "description": voice.description, "settings": voice.settings}
         return VoiceFile(checked_header(encoder=encoder, **notes, **facts), None, encoded)
 
-    def clip_for(self, encoder: str) -> Clip | None:
+    def clip_for(self, encoder: str) -> EncodedClip | None:
         header = self.header
         if not self.encoded or (header.pinned and header.encoder != encoder):  # The description suits any model.
             return None
         if header.encoder != encoder:
             raise InvalidInput("the voice was encoded for another model; encode its clip again with this one")
-        return Clip(self.encoded, header.seconds, header.complete, header.ends_cleanly, header.pinned)
+        return EncodedClip(self.encoded, header.seconds, header.complete, header.ends_cleanly, header.pinned)
 
     def write(self, path: Path) -> None:
         """Whole or not at all."""
@@ -77,8 +77,9 @@ def checked_header(**fields: Any) -> Header:
     try:
         header = Header.model_validate(fields)
     except ValidationError as error:
-        problem = error.errors()[0]
-        raise InvalidInput(f"the voice's {problem['loc'][0]} cannot be used: {problem['msg']}") from None
+        raise InvalidInput(
+            f"the voice's {Problem.of(error).path[0]} cannot be used: {Problem.of(error).reason}"
+        ) from None
     header.settings = checked_settings(header.settings)
     return header
 

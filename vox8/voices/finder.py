@@ -7,10 +7,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from vox8.allowed_paths import AllowedPaths
-from vox8.audio.clip import Recording, read_clip
+from cachetools import LRUCache, cached
+
+from vox8.audio.clip import DecodedClip, read_clip
 from vox8.errors import InvalidInput
-from vox8.runner import RunnerInfo
+from vox8.models.interface import RunnerInfo
+from vox8.system.allowed_paths import AllowedPaths
+from vox8.system.files import cached_until_changed
 from vox8.voices import file
 from vox8.voices.library import (
     CLIP_SUFFIXES,
@@ -23,8 +26,7 @@ from vox8.voices.library import (
     source_of,
     transcript_beside,
 )
-from vox8.voices.memo import Memo
-from vox8.voices.voice import DEFAULT, RANDOM, STOCK_VOICES, Clip, Voice
+from vox8.voices.voice import DEFAULT, RANDOM, STOCK_VOICES, EncodedClip, Voice
 
 CACHED_VOICES = 64  # of at most 30 s, which VoxCPM2 encodes in 0.4 MB
 
@@ -33,14 +35,20 @@ _LARGEST_ENCODING = 2**23  # bytes
 
 class VoiceFinder:
     def __init__(
-        self, library: VoiceLibrary, info: RunnerInfo, encode: Callable[[Recording], Clip], models_dir: Path | None
+        self,
+        library: VoiceLibrary,
+        info: RunnerInfo,
+        encode: Callable[[DecodedClip], EncodedClip],
+        models_dir: Path | None,
     ) -> None:
         self._library, self._info, self._encode = library, info, encode
         self._models_dir = (models_dir or Path()).expanduser()
         # LocalAI gives a voice profile a new path for each request, so only the content finds it again.
-        self._by_content: Memo[Voice] = Memo(CACHED_VOICES)
-        self._by_file: Memo[Voice] = Memo(CACHED_VOICES)
-        self._decoding = threading.Lock()  # bounds memory, and spares a burst of requests from decoding one clip each
+        self._by_content = cached(
+            LRUCache(CACHED_VOICES), lambda data: hashlib.sha256(data).digest(), condition=threading.Condition()
+        )(self._read)
+        self._by_file = cached_until_changed(lambda path: self.from_bytes(read_voice_bytes(path)), CACHED_VOICES)
+        self._decoding = threading.Lock()  # one at a time, which bounds memory
 
     def named(self, name: str, allow_paths: bool | AllowedPaths) -> Voice:
         key = name_key(name)
@@ -63,16 +71,12 @@ class VoiceFinder:
         raise self._library.unknown(name)
 
     def from_bytes(self, data: bytes) -> Voice:
-        """`data` is an audio file or a `.voice` file."""
-        digest = hashlib.sha256(data).digest()
-        if voice := self._by_content.get(digest):
-            return voice
-        with self._decoding:
-            return self._by_content.get(digest) or self._by_content.keep(digest, self._read(data))
+        """The voice in an audio file or a `.voice` file."""
+        return self._by_content(data)
 
     def _from_files(self, name: str, path: Path, files: Files) -> Voice:
         try:
-            voice = self._by_file.of_file(path, lambda: self.from_bytes(read_voice_bytes(path)))
+            voice = self._by_file(path)
             if path.suffix.lower() == file.SUFFIX or not files.keys() & {".txt", ".json"}:
                 return replace(voice, name=name)
             notes = read_notes(files)
@@ -85,7 +89,8 @@ class VoiceFinder:
     def _read(self, data: bytes) -> Voice:
         saved = file.parse_any(data)
         if saved.audio is not None:
-            clip: Clip | None = self._encode(read_clip(saved.audio, self._info.clip_rate))
+            with self._decoding:
+                clip: EncodedClip | None = self._encode(read_clip(saved.audio, self._info.clip_rate))
         elif len(data) > _LARGEST_ENCODING:
             raise InvalidInput("the voice file is too large to be an encoded clip")
         else:

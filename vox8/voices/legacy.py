@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from vox8.errors import LoadError
-from vox8.files import write_whole
-from vox8.models.digest import model_digest
 from vox8.settings import Adapter
+from vox8.system.files import write_whole
+from vox8.voices.digest import model_digest
 
 _OWNERS = "paths.json"  # for each path key, the digest of the model that was first seen there
 

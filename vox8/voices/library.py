@@ -12,12 +12,11 @@ from typing import Literal, NamedTuple
 
 from vox8.audio.clip import read_clip
 from vox8.errors import InvalidInput, StorageError
-from vox8.files import utf8_text
+from vox8.system.files import cached_until_changed, utf8_text
 from vox8.text.cleanup import clean
 from vox8.voices import file
-from vox8.voices.memo import Memo
-from vox8.voices.notes import clip_notes, transcript_mismatch
-from vox8.voices.voice import DEFAULT, RANDOM, STOCK_VOICES, Clip, Voice
+from vox8.voices.cloning import clip_notes, transcript_mismatch
+from vox8.voices.voice import DEFAULT, RANDOM, STOCK_VOICES, EncodedClip, Voice
 
 CLIP_SUFFIXES = frozenset(
     (".wav", ".mp3", ".m4a", ".mp4", ".aac", ".flac", ".ogg", ".oga", ".opus", ".webm", ".aif", ".aiff")
@@ -41,6 +40,8 @@ class UnknownVoice(InvalidInput):
 class VoiceExists(InvalidInput):
     """A saved voice already has this name."""
 
+    code = "voice_exists"
+
 
 class VoiceEntry(NamedTuple):
     name: str
@@ -51,13 +52,13 @@ class VoiceEntry(NamedTuple):
 
 
 class VoiceLibrary:
-    """Saved voices come before the model's own, and those before the stock ones. Names ignore case."""
+    """The voices by name, ignoring case: saved ones first, then the model's own, then the stock ones."""
 
     def __init__(self, folder: Path | str | None = None, model_voices: Path | None = None) -> None:
         data_home = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
         self.folder = Path(folder or f"{data_home}/vox8/voices").expanduser().absolute()
         self._model_voices = model_voices
-        self._listings: Memo[dict[str, Files]] = Memo(4)
+        self._cached_scan = cached_until_changed(self._scan, 4)
 
     def list(self) -> list[VoiceEntry]:
         entries = {name: VoiceEntry(name, "stock", description) for name, description in STOCK_VOICES.items()}
@@ -87,7 +88,7 @@ class VoiceLibrary:
         settings: Mapping[str, object] | None = None,
         replace: bool = False,
     ) -> VoiceEntry:
-        """`clip` is an audio file or a `.voice` file. Without one, the description designs the speaker."""
+        """Saves a voice from an audio or `.voice` file. Without one, the description designs the speaker."""
         name = _checked_name(name)
         saved, facts = _checked_source(clip, transcript, description)
         given = {"transcript": _one_line(transcript), "description": _one_line(description), "settings": settings}
@@ -133,7 +134,7 @@ class VoiceLibrary:
 
     def _listing(self, folder: Path | None) -> dict[str, Files]:
         try:
-            return self._listings.of_file(folder, lambda: self._scan(folder)) if folder else {}
+            return self._cached_scan(folder) if folder else {}
         except OSError:
             return {}
 
@@ -230,7 +231,7 @@ def _checked_name(name: str) -> str:
     return name
 
 
-def _checked_source(clip: bytes | None, transcript: str, description: str) -> tuple[file.VoiceFile, Clip | None]:
+def _checked_source(clip: bytes | None, transcript: str, description: str) -> tuple[file.VoiceFile, EncodedClip | None]:
     """The file to save, and the measurements of its clip if it has one."""
     if clip is None:
         if transcript.strip() or not description.strip():
@@ -243,7 +244,7 @@ def _checked_source(clip: bytes | None, transcript: str, description: str) -> tu
     if saved.audio is None:
         return saved, saved.clip_for(saved.header.encoder) if saved.header.seconds else None
     samples, complete, ends_cleanly = read_clip(saved.audio, _CHECKING_RATE)
-    return saved, Clip({}, len(samples) / _CHECKING_RATE, complete, ends_cleanly)
+    return saved, EncodedClip({}, len(samples) / _CHECKING_RATE, complete, ends_cleanly)
 
 
 def _one_line(text: str) -> str:

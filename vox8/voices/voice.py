@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from vox8.errors import InvalidInput
-from vox8.runner import EncodedClip
-from vox8.settings import SpeechOptions
+from vox8.models.interface import ClipFeatures
+from vox8.models.registry import AnySpeechOptions
 
 RANDOM = "random"
 DEFAULT = "default"
@@ -31,24 +31,28 @@ STOCK_VOICES = {
 _NOT_SETTINGS = ("voice", "ref_text", "sample_rate")
 
 
-class Clip(NamedTuple):
-    encoded: EncodedClip
+class EncodedClip(NamedTuple):
+    """A clip's features, with what was measured of its audio."""
+
+    encoded: ClipFeatures
     seconds: float
-    complete: bool  # as in `Recording`
+    complete: bool  # as in `DecodedClip`
     ends_cleanly: bool
     pinned: bool = False  # It is no recording, but the speaker that a model drew from the voice's description.
 
 
 @dataclass(frozen=True)
 class Voice:
+    """A clip or a description, with its transcript and its own settings."""
+
     name: str = ""
-    clip: Clip | None = None
+    clip: EncodedClip | None = None
     transcript: str = ""
     description: str = ""  # designs the speaker if there is no recording, and is only a label if there is one
     settings: Mapping[str, object] = field(default_factory=dict)  # `SpeechOptions` that a request may override
 
     @property
-    def recording(self) -> Clip | None:
+    def recording(self) -> EncodedClip | None:
         """The clip that the user gave, if any."""
         return None if self.clip is None or self.clip.pinned else self.clip
 
@@ -57,4 +61,4 @@ def checked_settings(settings: Mapping[str, object]) -> dict[str, object]:
     for name in _NOT_SETTINGS:
         if name in settings:
             raise InvalidInput(f"{name} cannot be one of a voice's settings")
-    return SpeechOptions().updated(settings).model_dump(exclude_unset=True)
+    return AnySpeechOptions().updated(settings).model_dump(exclude_unset=True)

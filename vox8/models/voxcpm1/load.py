@@ -8,40 +8,32 @@ import torch
 from transformers import LlamaTokenizerFast
 
 from vox8.errors import LoadError
-from vox8.models.folder import read_config
+from vox8.loading.checkpoint import Checkpoint
+from vox8.loading.folder import read_config
+from vox8.models.interface import RunnerInfo
 from vox8.models.voxcpm1.runner import VoxCPM1Runner
-from vox8.nn.device import choose_device, device_name
-from vox8.quant.checkpoint import Checkpoint
-from vox8.runner import RunnerInfo
-from vox8.settings import LoadOptions
+from vox8.runtime.device import device_name
+from vox8.settings import LoadOptions, SpeechOptions
 
 
-def load(folder: Path, options: LoadOptions) -> VoxCPM1Runner:
-    if options.lora or options.quantization.startswith("fp8"):
-        refused = "lora" if options.lora else f"quantization:{options.quantization}"
-        raise LoadError(f"{refused} needs a VoxCPM2 model, and {folder} holds VoxCPM 1.x")
-    device = choose_device(options.device)
-    if options.threads:
-        torch.set_num_threads(options.threads)
-    try:
-        model = _build(folder, device, options.context)
-        main = Checkpoint.find(folder, "model.safetensors", "pytorch_model.bin")
-        vocoder = Checkpoint.find(folder, "audiovae.safetensors", "audiovae.pth")
-        encoder = hashlib.sha256(b"voxcpm1")
-        for name, tensor in model.state_dict().items():
-            source = vocoder if name.startswith("audio_vae.") else main
-            tensor.copy_(source.take(name.removeprefix("audio_vae."), *tensor.shape))
-            if name.startswith("audio_vae.encoder."):
-                encoder.update(tensor.numpy().tobytes())
-        main.finish()
-        vocoder.finish()
-        model.to(device).eval()
-    except torch.OutOfMemoryError:
-        raise LoadError(f"{device_name(device)} has too little free memory for {folder}") from None
+def load(folder: Path, device: torch.device, options: LoadOptions, defaults: SpeechOptions) -> VoxCPM1Runner:
+    model = _build(folder, device, options.context)
+    main = Checkpoint.find(folder, "model.safetensors", "pytorch_model.bin")
+    vocoder = Checkpoint.find(folder, "audiovae.safetensors", "audiovae.pth")
+    encoder = hashlib.sha256(b"voxcpm1")
+    for name, tensor in model.state_dict().items():
+        source = vocoder if name.startswith("audio_vae.") else main
+        tensor.copy_(source.take(name.removeprefix("audio_vae."), *tensor.shape))
+        if name.startswith("audio_vae.encoder."):
+            encoder.update(tensor.numpy().tobytes())
+    main.finish()
+    vocoder.finish()
+    model.to(device).eval()
     info = RunnerInfo(
         family="voxcpm1",
         folder=folder,
         sample_rate=model.sample_rate,
+        step_seconds=model.patch_size * model.chunk_size / model.sample_rate,
         clip_rate=model.sample_rate,
         clip_encoder=encoder.hexdigest(),
         slots=1,  # The package keeps one request's cache inside the model.
@@ -55,14 +47,14 @@ def load(folder: Path, options: LoadOptions) -> VoxCPM1Runner:
 
 
 def _build(folder: Path, device: torch.device, context: int) -> Any:
-    """With random weights, on the CPU, in their final dtypes."""
+    """The package's model with random weights, on the CPU, in their final dtypes."""
     try:
         from voxcpm.model import voxcpm
     except ImportError as error:
         raise LoadError(
             f"VoxCPM 1.x needs {error.name}: pip install einops librosa && pip install --no-deps voxcpm==2.0.3"
         ) from None
-    voxcpm.tqdm = iter  # It would draw a progress bar in the log for every take.
+    voxcpm.tqdm = iter  # It would draw a progress bar in the log for every segment.
     try:
         config = voxcpm.VoxCPMConfig.model_validate(read_config(folder))
         tokenizer = LlamaTokenizerFast.from_pretrained(folder)

@@ -1,4 +1,4 @@
-"""VoxCPM 1.x behind the runner interface. The package makes the patches, one take at a time."""
+"""VoxCPM 1.x behind the runner interface. The package makes the patches, one segment at a time."""
 
 import math
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -9,19 +9,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from vox8.audio.pcm import Samples
 from vox8.errors import InvalidInput
-from vox8.models.length_cap import runaway_patches
-from vox8.nn.device import working_on
-from vox8.runner import EncodedClip, Output, RunnerInfo, Samples, Take
+from vox8.models.flow_options import FlowOptions
+from vox8.models.interface import NO_OUTPUT, ClipFeatures, RunnerInfo, SegmentRequest, StepOutput
+from vox8.runtime.device import working_on
+from vox8.text.duration import expected_seconds
 
-_NOTHING = Output(np.zeros(0, np.float32))
 _PATCHES_A_CHUNK = 4  # after the first: each chunk decodes the vocoder's whole reach again
 _RESIDUAL_REACH = 6 * (1 + 3 + 9)  # samples that a decoder block's three dilated convolutions look back
 
 
 @dataclass(frozen=True)
 class Prompt:
-    take: Take
+    segment: SegmentRequest
     tokens: list[int]
     clip: NDArray[np.float32]  # [patches, frames, values]; no patches for a new speaker
     limit: int  # patches
@@ -31,7 +32,7 @@ class VoxCPM1Runner:
     def __init__(self, model: Any, info: RunnerInfo) -> None:
         self.info = info
         self._model, self._device = model, torch.device(model.device)
-        self._outputs: Generator[Output, None, None] | None = None
+        self._outputs: Generator[StepOutput, None, None] | None = None
         self._noise = torch.Generator(self._device)
         # The package passes its solver no temperature.
         self._solver_options = solver_options = {"temperature": 1.0}
@@ -39,39 +40,41 @@ class VoxCPM1Runner:
             lambda _, args, kwargs: (args, kwargs | solver_options), with_kwargs=True
         )
 
-    def encode_clip(self, samples: Samples) -> EncodedClip:
+    def encode_clip(self, samples: Samples) -> ClipFeatures:
         model = self._model
         padded = np.pad(samples, (-len(samples) % (model.patch_size * model.chunk_size), 0))
         with working_on(self._device), torch.inference_mode():
             latents = model.audio_vae.encode(torch.from_numpy(padded)[None].to(self._device), model.sample_rate)
             return {"continuation": latents[0].T.reshape(-1, model.patch_size * model.feat_dim).cpu().numpy()}
 
-    def prepare(self, take: Take) -> Prompt:
-        model, options = self._model, take.options
+    def prepare(self, segment: SegmentRequest) -> Prompt:
+        model, options = self._model, FlowOptions.of(segment.options)
         values = model.patch_size * model.feat_dim
-        clip = take.clip.get("continuation", _NOTHING.samples) if take.clip else np.zeros((0, values), np.float32)
+        clip = (
+            segment.clip.get("continuation", NO_OUTPUT.samples) if segment.clip else np.zeros((0, values), np.float32)
+        )
         if clip.shape[1:] != (values,):
             raise InvalidInput("the voice was not encoded by this model")
-        if take.clip and (take.mode != "continuation" or not take.transcript):
+        if segment.clip and (segment.mode != "continuation" or not segment.transcript):
             raise InvalidInput("VoxCPM 1.x clones only by continuation, which needs the clip's words in ref_text")
         try:
-            tokens = [*model.text_tokenizer(take.transcript + take.text), model.audio_start_token]
+            tokens = [*model.text_tokenizer(segment.transcript + segment.text), model.audio_start_token]
         except ValueError:
             raise InvalidInput("the text is not valid Unicode") from None
-        spoken, room = len(model.text_tokenizer(take.text)), model.config.max_length - len(tokens) - len(clip)
+        spoken, room = len(model.text_tokenizer(segment.text)), model.config.max_length - len(tokens) - len(clip)
         if room <= spoken:
             raise InvalidInput("the voice and the text fill the context: use a shorter clip or raise that option")
-        cap = runaway_patches(take, spoken, model.patch_size * model.chunk_size / model.sample_rate)
+        cap = options.runaway_patches(expected_seconds(segment.text), spoken, self.info.step_seconds)
         limit = min(cap, room, options.max_steps or room)
-        return Prompt(take, tokens, clip.reshape(-1, model.patch_size, model.feat_dim), limit)
+        return Prompt(segment, tokens, clip.reshape(-1, model.patch_size, model.feat_dim), limit)
 
     def start(self, slot: int, prompt: Prompt) -> None:
-        self._noise.manual_seed(prompt.take.seed)
-        self._solver_options["temperature"] = prompt.take.options.temperature
+        self._noise.manual_seed(prompt.segment.seed)
+        self._solver_options["temperature"] = prompt.segment.options.temperature
         self._outputs = self._speak(prompt)
 
-    def step(self, slots: Sequence[int]) -> Callable[[], Sequence[Output]]:
-        """The package draws its noise from the default generator, so the take's own state is lent to that."""
+    def step(self, slots: Sequence[int]) -> Callable[[], Sequence[StepOutput]]:
+        """Runs one patch. The package draws noise from the default generator, so that gets the segment's state."""
         assert self._outputs is not None
         on_gpu = self._device.type == "cuda"
         default = torch.cuda.default_generators[self._device.index] if on_gpu else torch.default_generator
@@ -79,7 +82,7 @@ class VoxCPM1Runner:
         default.set_state(self._noise.get_state())
         try:
             with working_on(self._device), torch.inference_mode():
-                output = next(self._outputs, _NOTHING)
+                output = next(self._outputs, NO_OUTPUT)
         finally:
             self._noise.set_state(default.get_state())
             default.set_state(others)
@@ -91,9 +94,9 @@ class VoxCPM1Runner:
     def memory(self) -> Mapping[str, int]:
         return {"weights": sum(weight.nbytes for weight in self._model.parameters())}
 
-    def _speak(self, prompt: Prompt) -> Generator[Output, None, None]:
+    def _speak(self, prompt: Prompt) -> Generator[StepOutput, None, None]:
         """One output a patch. `history` is what the package has: the clip's last patches, then the new ones."""
-        options, made, unsent = prompt.take.options, 0, 0
+        options, made, unsent = FlowOptions.of(prompt.segment.options), 0, 0
         patches = self._model.inference_streaming(
             *self._positions(prompt),
             max_len=prompt.limit,
@@ -104,11 +107,13 @@ class VoxCPM1Runner:
             made, unsent = made + 1, unsent + 1
             if made == 1 or unsent == _PATCHES_A_CHUNK:
                 samples, unsent = self._decode(history, unsent), 0
-                yield Output(samples)
+                yield StepOutput(samples)
             else:
-                yield _NOTHING
+                yield NO_OUTPUT
         ran_away = made == prompt.limit and made != options.max_steps
-        yield Output(self._decode(history, unsent) if unsent else _NOTHING.samples, "runaway" if ran_away else "done")
+        yield StepOutput(
+            self._decode(history, unsent) if unsent else NO_OUTPUT.samples, "runaway" if ran_away else "done"
+        )
 
     def _positions(self, prompt: Prompt) -> list[torch.Tensor]:
         """Tokens, where they count, patches, and where those count, as a batch of one."""
@@ -119,7 +124,7 @@ class VoxCPM1Runner:
         return [tensor[None].to(self._device) for tensor in (tokens, is_text, patches, 1 - is_text)]
 
     def _decode(self, history: list[torch.Tensor], count: int) -> Samples:
-        """The last `count` patches, as decoding the whole take would give them."""
+        """The last `count` patches, as decoding the whole segment would give them."""
         model = self._model
         before = math.ceil(_vocoder_reach(model.audio_vae.decoder_rates) / model.patch_size)
         latents = torch.cat(history[-count - before :], dim=1).flatten(1, 2).mT.float()  # [1, values, frames]

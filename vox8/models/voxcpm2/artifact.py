@@ -16,18 +16,25 @@ from torch import Tensor
 from tqdm import tqdm
 
 from vox8.errors import InvalidInput, LoadError, Vox8Error
-from vox8.models.folder import find_folder
+from vox8.loading.checkpoint import Checkpoint
+from vox8.loading.documents import write_document
+from vox8.loading.folder import find_folder
+from vox8.loading.lora import Lora
 from vox8.models.voxcpm2.calibrate import calibrate
 from vox8.models.voxcpm2.read import VOCODER_PREFIX, open_checkpoints
 from vox8.models.voxcpm2.validate import survey
-from vox8.nn.device import choose_device
-from vox8.quant.checkpoint import Checkpoint
-from vox8.quant.documents import write_document
-from vox8.quant.lora import Lora
+from vox8.quant.fp8 import quantize_weight
 from vox8.quant.manifest import sha256_of, write_manifest
-from vox8.quant.material import Material
-from vox8.quant.policy import FORMAT_VERSION, POLICY_FILE, WEIGHTS_FILE, MergedAdapter, Policy, Source
-from vox8.quant.recipe import quantize_weight
+from vox8.quant.policy import (
+    FORMAT_VERSION,
+    POLICY_FILE,
+    WEIGHTS_FILE,
+    CalibrationSet,
+    MergedAdapter,
+    Policy,
+    Provenance,
+)
+from vox8.runtime.device import choose_device
 from vox8.settings import LoadOptions
 
 log = logging.getLogger(__name__)
@@ -37,8 +44,10 @@ _LEGAL_FILES = ("[Ll][Ii][Cc][Ee][Nn][CcSs][Ee]*", "[Nn][Oo][Tt][Ii][Cc][Ee]*", 
 _MODEL_FILES = ("config.json", "tokenizer*.json", "tokenizer.model", "special_tokens_map.json", "voices/*")
 
 
-def write_artifact(model: str | Path, out: Path, options: LoadOptions, material: Material | None = None) -> Policy:
-    """With `material` to calibrate on, the scheme is static. `options` give the device and the LoRA adapters."""
+def write_artifact(
+    model: str | Path, out: Path, options: LoadOptions, calibration_set: CalibrationSet | None = None
+) -> Policy:
+    """Writes an FP8 folder, static if there is a `calibration_set`. `options` give the device and the adapters."""
     with _whole_or_absent(out) as draft:
         folder = find_folder(model)
         main, vocoder = open_checkpoints(folder)
@@ -48,14 +57,14 @@ def write_artifact(model: str | Path, out: Path, options: LoadOptions, material:
         lora, device = Lora(options.lora), choose_device(options.device)
         policy = Policy(
             format_version=FORMAT_VERSION,
-            scheme="static" if material else "channel",
+            scheme="static" if calibration_set else "channel",
             source=_source(folder, main.path),
             adapters=[
                 MergedAdapter(name=file.absolute().parent.name, sha256=sha256_of(file), scale=adapter.scale)
                 for file, adapter in zip(lora.files, options.lora, strict=True)
             ],
             fp8_modules=modules,
-            calibration=calibrate(folder, options, material) if material else None,
+            calibration=calibrate(folder, options, calibration_set) if calibration_set else None,
         )
         gc.collect()  # The calibrated model's steps refer to each other, and it is 9 GB on a CPU.
         tensors = dict(_quantized(main, lora, policy, device))
@@ -73,7 +82,7 @@ def write_artifact(model: str | Path, out: Path, options: LoadOptions, material:
 
 
 def _quantized(main: Checkpoint, lora: Lora, policy: Policy, device: torch.device) -> Iterator[tuple[str, Tensor]]:
-    """Under the names that compressed-tensors uses. What is not FP8 is BF16, as upstream would run it."""
+    """The folder's tensors, named as compressed-tensors does. What is not FP8 is BF16, as upstream runs it."""
     chosen = set(policy.fp8_modules)
     saturation = policy.calibration.saturation if policy.calibration else []
     input_scales = {module: entry.scale for entry in saturation for module in entry.modules}
@@ -82,9 +91,9 @@ def _quantized(main: Checkpoint, lora: Lora, policy: Policy, device: torch.devic
         if module not in chosen:
             yield name, lora.merge(module, tensor).to(torch.bfloat16, copy=True).contiguous()
             continue
-        weight = quantize_weight(lora.merge(module, tensor.contiguous().to(device)), policy.scheme)
+        weight = quantize_weight(lora.merge(module, tensor.contiguous().to(device)), policy.scheme == "channel")
         yield name, weight.values.cpu()
-        yield f"{module}.weight_scale", weight.scale.cpu()
+        yield f"{module}.weight_scale", (weight.scale[:, None] if policy.scheme == "channel" else weight.scale).cpu()
         if input_scales:
             yield f"{module}.input_scale", torch.tensor([input_scales[module]])
 
@@ -96,13 +105,13 @@ def _finite(checkpoint: Checkpoint, name: str) -> Tensor:
     return tensor
 
 
-def _source(folder: Path, weights: Path) -> Source:
+def _source(folder: Path, weights: Path) -> Provenance:
     """Names no folder above the model's: artifacts get published."""
     folder = folder.resolve()
     repository = folder.parent.parent.name
     if folder.parent.name == "snapshots" and repository.startswith("models--"):  # the hub's cache
-        return Source(model=repository.removeprefix("models--").replace("--", "/"), revision=folder.name)
-    return Source(model=folder.name, revision=f"sha256:{sha256_of(weights)}")
+        return Provenance(model=repository.removeprefix("models--").replace("--", "/"), revision=folder.name)
+    return Provenance(model=folder.name, revision=f"sha256:{sha256_of(weights)}")
 
 
 def _copy_companions(folder: Path, draft: Path) -> None:

@@ -10,16 +10,17 @@ from tqdm import tqdm
 
 from vox8.audio.clip import read_clip
 from vox8.errors import InvalidInput
+from vox8.models.flow_options import FlowOptions
+from vox8.models.interface import SegmentRequest
 from vox8.models.voxcpm2.load import load
 from vox8.models.voxcpm2.prompt import Prompt
 from vox8.models.voxcpm2.runner import VoxCPM2Runner
 from vox8.models.voxcpm2.schedule import build_schedule
 from vox8.ops.plain import Ops
-from vox8.quant.material import Clip, Material
-from vox8.quant.policy import Calibration
-from vox8.quant.recipe import HEADROOM, ObservingOps, SaturationOps
-from vox8.runner import Take
-from vox8.settings import LoadOptions, SpeechOptions
+from vox8.quant.observers import HEADROOM, ObservingOps, SaturationOps
+from vox8.quant.policy import Calibration, CalibrationSet, ReferenceAudio
+from vox8.runtime.device import choose_device
+from vox8.settings import LoadOptions
 
 _HELD_OUT_ONE_IN = 5
 _STYLES = ("a woman, excited and loud", "a man, old, quiet and slow")
@@ -27,19 +28,27 @@ _STYLES = ("a woman, excited and loud", "a man, old, quiet and slow")
 _SAMPLING = ((10, 2.0), (10, 3.0), (4, 2.0), (10, 2.0), (10, 1.0), (16, 2.0), (10, 2.0))
 
 
-def calibrate(folder: Path, options: LoadOptions, material: Material) -> Calibration:
-    if len(texts := list(material.texts)) < 2:
+def calibrate(folder: Path, options: LoadOptions, calibration_set: CalibrationSet) -> Calibration:
+    if len(texts := list(calibration_set.texts)) < 2:
         raise InvalidInput("calibration needs at least two different lines of text, as some are held out")
     held_out = texts[_HELD_OUT_ONE_IN - 1 :: _HELD_OUT_ONE_IN] or texts[-1:]
     unseen = set(held_out)
     seen = [text for text in texts if text not in unseen]
 
-    runner = load(folder, options.updated({"optimize": False, "quantization": "none"}), SpeechOptions())
-    voices = _voices(runner, material.clips)
-    takes, trials = _takes(seen, voices, material.max_patches, 0), _takes(held_out, voices, material.max_patches, 2**20)
-    prompts, trial_prompts = ([_prepare(runner, take) for take in group] for group in (takes, trials))
+    runner = load(
+        folder,
+        choose_device(options.device),
+        options.updated({"optimize": False, "quantization": "none"}),
+        FlowOptions(),
+    )
+    voices = _voices(runner, calibration_set.clips)
+    segments, trials = (
+        _segments(seen, voices, calibration_set.max_patches, 0),
+        _segments(held_out, voices, calibration_set.max_patches, 2**20),
+    )
+    prompts, trial_prompts = ([_prepare(runner, segment) for segment in group] for group in (segments, trials))
 
-    dtype, weights = runner.steps.model.ops.dtype, runner.steps.model.weights
+    dtype, weights = runner.executor.model.ops.dtype, runner.executor.model.weights
     observing = ObservingOps(dtype, [linear.modules for linear in weights.quantizable()])
     _speak(runner, observing, prompts, "Calibrating")
     counting = SaturationOps(dtype, observing.scales())
@@ -47,25 +56,27 @@ def calibrate(folder: Path, options: LoadOptions, material: Material) -> Calibra
     return Calibration(
         texts=len(seen),
         held_out_texts=len(held_out),
-        takes=len(takes),
-        voice_modes=sorted({take.mode if take.clip else "none" for take in takes}),
-        solver_steps=sorted({take.options.inference_timesteps for take in takes}),
+        takes=len(segments),
+        voice_modes=sorted({segment.mode if segment.clip else "none" for segment in segments}),
+        solver_steps=sorted({prompt.options.inference_timesteps for prompt in prompts}),
         headroom=HEADROOM,
         saturation=counting.report(),
     )
 
 
-def _voices(runner: VoxCPM2Runner, clips: Sequence[Clip]) -> list[Take]:
-    """Takes without text: no voice, described voices, and each clip in each mode that it allows."""
-    voices = [Take("", 0, style=style) for style in ("", *_STYLES)]
+def _voices(runner: VoxCPM2Runner, clips: Sequence[ReferenceAudio]) -> list[SegmentRequest]:
+    """Segments without text: no voice, described voices, and each clip in each mode that it allows."""
+    voices = [SegmentRequest("", 0, style=style) for style in ("", *_STYLES)]
     for audio, transcript in clips:
         encoded = runner.encode_clip(read_clip(audio, runner.info.clip_rate).samples)
         modes = runner.info.clone_modes if transcript else ("reference",)
-        voices += [Take("", 0, clip=encoded, mode=mode, transcript=f"{transcript} ") for mode in modes]
+        voices += [SegmentRequest("", 0, clip=encoded, mode=mode, transcript=f"{transcript} ") for mode in modes]
     return voices
 
 
-def _takes(texts: list[str], voices: list[Take], max_patches: int, first_seed: int) -> list[Take]:
+def _segments(
+    texts: list[str], voices: list[SegmentRequest], max_patches: int, first_seed: int
+) -> list[SegmentRequest]:
     """Every text and every voice at least once."""
     seeds = range(first_seed, first_seed + max(len(texts), len(voices)))
     return [
@@ -73,21 +84,21 @@ def _takes(texts: list[str], voices: list[Take], max_patches: int, first_seed: i
             voice,
             text=text,
             seed=seed,
-            options=SpeechOptions().updated({"inference_timesteps": steps, "cfg_value": cfg, "max_steps": max_patches}),
+            options=FlowOptions().updated({"inference_timesteps": steps, "cfg_value": cfg, "max_steps": max_patches}),
         )
         for seed, text, voice, (steps, cfg) in zip(seeds, cycle(texts), cycle(voices), cycle(_SAMPLING))
     ]
 
 
-def _prepare(runner: VoxCPM2Runner, take: Take) -> Prompt:
+def _prepare(runner: VoxCPM2Runner, segment: SegmentRequest) -> Prompt:
     try:
-        return runner.prepare(take)
+        return runner.prepare(segment)
     except InvalidInput as error:
-        raise InvalidInput(f"cannot calibrate on the line {take.text[:40]!r}: {error}") from None
+        raise InvalidInput(f"cannot calibrate on the line {segment.text[:40]!r}: {error}") from None
 
 
 def _speak(runner: VoxCPM2Runner, ops: Ops, prompts: list[Prompt], label: str) -> None:
-    model = runner.steps.model = replace(runner.steps.model, ops=ops)
+    model = runner.executor.model = replace(runner.executor.model, ops=ops)
     build_schedule(ops, model.weights, model.config)  # The time MLPs run only here, on every step of every step count.
     # A batch runs as many solver steps as its longest row, so like goes with like.
     waiting = deque(sorted(prompts, key=lambda prompt: prompt.options.inference_timesteps))

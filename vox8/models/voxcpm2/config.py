@@ -4,10 +4,9 @@ import math
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, PositiveInt, ValidationError
+from pydantic import BaseModel, PositiveInt
 
-from vox8.errors import LoadError
-from vox8.models.folder import read_config
+from vox8.loading.documents import read_document
 
 
 class RopeScaling(BaseModel):
@@ -75,13 +74,7 @@ class Config(BaseModel):
 
     @classmethod
     def read(cls, folder: Path) -> "Config":
-        try:
-            return cls.model_validate(read_config(folder))
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise LoadError(
-                f"{folder / 'config.json'}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}"
-            ) from None
+        return read_document(folder / "config.json", cls)
 
     def language_stack(self, layers: int) -> StackConfig:
         lm = self.lm_config

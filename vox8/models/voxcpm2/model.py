@@ -16,7 +16,7 @@ from vox8.ops.plain import Ops
 
 
 class State(NamedTuple):
-    """What each slot carries from patch to patch. One more slot, of one position, takes the padding rows' writes."""
+    """Each slot's KV caches and other state. A scratch slot, of one position, takes the padding rows' writes."""
 
     base_cache: Tensor
     residual_cache: Tensor
@@ -38,10 +38,10 @@ class Model:
         return self.schedule.times.device
 
     def new_state(self, slots: int, context: int) -> State:
-        config, cells = self.config, slots * context + 1
+        config, entries = self.config, slots * context + 1
         return State(
-            self.weights.base_lm.new_cache(cells, self.ops.dtype),
-            self.weights.residual_lm.new_cache(cells, self.ops.dtype),
+            self.weights.base_lm.new_cache(entries, self.ops.dtype),
+            self.weights.residual_lm.new_cache(entries, self.ops.dtype),
             torch.zeros(slots + 1, 2 + config.patch_size, config.dit_config.hidden_dim, device=self.device),
             torch.zeros(slots + 1, device=self.device),
             self.vocoder.decoder.new_history(slots + 1),
@@ -58,7 +58,7 @@ class Model:
     def advance(
         self, state: State, embedded: Tensor, patches: Tensor, is_audio: Tensor | None, rows: CacheRows, slots: Tensor
     ) -> None:
-        """Reads positions into both LMs, and leaves in `slots` what each row says of the patch after it.
+        """Runs positions through both LMs, and leaves in `slots` the conditions and stop margin for the next patch.
 
         `patches` is zero under text. `is_audio` is [rows, 1], or None if every row is audio.
         """
@@ -79,14 +79,14 @@ class Model:
         state.flow_context[slots] = torch.cat(context, 1)
         state.stop_margin[slots] = (F.silu(stop) * weights.stop_direction).sum(1)
 
-    def refine(self, state: State, latents: Tensor, guidance: Tensor, cursors: Tensor, slots: Tensor) -> None:
+    def solver_step(self, state: State, latents: Tensor, cfg_value: Tensor, cursors: Tensor, slots: Tensor) -> None:
         """One solver step, in place, on `latents` [rows, frames, latent] and their `cursors` into the schedule."""
         ops, weights, schedule = self.ops, self.weights, self.schedule
         rows = ops.flow_rows(state.flow_context, slots, schedule.times, cursors, latents, weights.dit_in)
         length = rows.shape[2]
         hidden = weights.dit.run_local(ops, rows.flatten(0, 1), slice(length - latents.shape[1], length))
         velocity = ops.linear(hidden, weights.dit_out).view(len(latents), 2, -1)
-        ops.guided_step(latents, velocity, guidance, schedule.sizes, cursors)
+        ops.guided_step(latents, velocity, cfg_value, schedule.sizes, cursors)
 
     def vocode(self, state: State, latents: Tensor, slots: Tensor) -> Tensor:
         """[rows, frames, latent] -> [rows, samples], going on from each slot's earlier audio."""

@@ -1,8 +1,8 @@
-"""From a take to the positions that the model reads before it speaks."""
+"""Building a segment's prompt: the tokens and audio patches of its prefill."""
 
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from vox8.errors import InvalidInput, LoadError, TranscriptTooLong
-from vox8.models.length_cap import runaway_patches
+from vox8.models.flow_options import FlowOptions
+from vox8.models.interface import SegmentRequest
 from vox8.models.voxcpm2.config import Config
-from vox8.runner import Take
-from vox8.settings import SpeechOptions
 from vox8.text.duration import expected_seconds
 
 SPEECH_START, REFERENCE_START, REFERENCE_END = 101, 103, 104
@@ -32,7 +31,7 @@ class Prompt:
     limit: int  # patches
     cut_by_caller: bool  # reaching `limit` is what was asked for, not a runaway
     seed: int
-    options: SpeechOptions
+    options: FlowOptions
 
 
 class PromptBuilder:
@@ -52,33 +51,38 @@ class PromptBuilder:
                 ids.append(token_id)
         return ids
 
-    def build(self, take: Take) -> Prompt:
-        options, mode = take.options, take.mode if take.clip else None
+    def build(self, segment: SegmentRequest) -> Prompt:
+        options, mode = FlowOptions.of(segment.options), segment.mode if segment.clip else None
         continued = mode in ("continuation", "both")
-        text = (take.transcript if continued else "") + (f"({take.style})" if take.style else "") + take.text
+        text = (
+            (segment.transcript if continued else "") + (f"({segment.style})" if segment.style else "") + segment.text
+        )
         try:
             tokens = [*self.token_ids(text), SPEECH_START]
         except TypeError:
             raise InvalidInput("the text is not valid Unicode") from None
         clips = []
         if mode in ("reference", "both"):
-            clips.append(self._clip(take, "reference"))
+            clips.append(self._clip(segment, "reference"))
             tokens = [REFERENCE_START, *[AUDIO] * len(clips[-1]), REFERENCE_END, *tokens]
         if continued:
-            clips.append(self._clip(take, "continuation"))
+            clips.append(self._clip(segment, "continuation"))
             tokens += [AUDIO] * len(clips[-1])
 
-        spoken, room = len(self.token_ids(take.text)), self._context - len(tokens)
-        cap = runaway_patches(take, spoken, self._patch_seconds)
+        spoken, room = len(self.token_ids(segment.text)), self._context - len(tokens)
+        cap = options.runaway_patches(expected_seconds(segment.text), spoken, self._patch_seconds)
         needed = min(cap, _ENOUGH_PATCHES, self._context // 2)
-        if take.largest_text:
-            largest = replace(take, text=take.largest_text)
-            most = len(self.token_ids(largest.text))
-            wanted = min(runaway_patches(largest, most, self._patch_seconds), _ENOUGH_PATCHES, self._context // 2)
+        if segment.largest_text:
+            most = len(self.token_ids(segment.largest_text))
+            wanted = min(
+                options.runaway_patches(expected_seconds(segment.largest_text), most, self._patch_seconds),
+                _ENOUGH_PATCHES,
+                self._context // 2,
+            )
             if room < needed or room + spoken - most < wanted:
                 raise TranscriptTooLong("the transcript leaves too little of the context for the speech")
         elif continued and options.clone_mode == "auto":  # The mode is settled, on an estimate of this segment's size.
-            needed = min(needed, int(_SLOW_PACE * expected_seconds(take.text) / self._patch_seconds) + 1)
+            needed = min(needed, int(_SLOW_PACE * expected_seconds(segment.text) / self._patch_seconds) + 1)
         if room < needed:
             raise InvalidInput(
                 f"the voice and the text take {len(tokens)} of {self._context} positions, which leaves too few for "
@@ -89,17 +93,17 @@ class PromptBuilder:
         patches = np.zeros((len(ids), self._config.patch_values), np.float32)
         if clips:
             patches[ids == AUDIO] = np.concatenate(clips)
-        return Prompt(ids, patches, limit, limit == options.max_steps, take.seed, options)
+        return Prompt(ids, patches, limit, limit == options.max_steps, segment.seed, options)
 
-    def _clip(self, take: Take, name: str) -> NDArray[np.float32]:
-        patches = (take.clip or {}).get(name, np.zeros(0, np.float32))
+    def _clip(self, segment: SegmentRequest, name: str) -> NDArray[np.float32]:
+        patches = (segment.clip or {}).get(name, np.zeros(0, np.float32))
         if patches.shape[1:] != (self._config.patch_values,) or len(patches) < WARM_UP_PATCHES:
             raise InvalidInput("the voice was not encoded by a VoxCPM2 model")
         return patches
 
 
 def _read_tokenizer(path: Path, embedded: int) -> Tokenizer:
-    """transformers saves added tokens that the model does not embed. Without them, their spelling is plain text."""
+    """The tokenizer, without any added tokens that the model does not embed: transformers saves two such."""
     try:
         tokenizer = Tokenizer.from_file(str(path))
         if any(token_id >= embedded for token_id in tokenizer.get_added_tokens_decoder()):

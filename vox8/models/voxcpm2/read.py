@@ -3,14 +3,14 @@
 import re
 from pathlib import Path
 
+from vox8.loading.checkpoint import Checkpoint
+from vox8.loading.lora import Lora
 from vox8.models.voxcpm2.config import Config
 from vox8.models.voxcpm2.model import Model
 from vox8.models.voxcpm2.schedule import build_schedule
 from vox8.models.voxcpm2.vocoder import load_vocoder
 from vox8.models.voxcpm2.weights import Precision, load_weights
 from vox8.ops.plain import Ops
-from vox8.quant.checkpoint import Checkpoint
-from vox8.quant.lora import Lora
 from vox8.quant.policy import WEIGHTS_FILE, read_policy
 from vox8.settings import Adapter
 
@@ -40,6 +40,6 @@ def open_checkpoints(folder: Path) -> tuple[Checkpoint, Checkpoint]:
 
 
 def _published_name(name: str) -> str:
-    """Without whatever an exporter wrapped the model in, such as `tts_model.`."""
+    """A tensor's name without whatever an exporter wrapped the model in, such as `tts_model.`."""
     top = _TOP_MODULE.search(name)
     return name[top.start() :] if top else name

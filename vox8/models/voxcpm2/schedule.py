@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from vox8.models.flow_options import MAX_SOLVER_STEPS
 from vox8.models.voxcpm2.config import Config
 from vox8.models.voxcpm2.weights import Weights
 from vox8.ops.operands import Linear
 from vox8.ops.plain import Ops
-from vox8.settings import MAX_SOLVER_STEPS
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """One table. Each step count has a run of entries, closed by one of size zero on which its cursor rests."""
+    """A table of solver times. Each step count has a run of entries, closed by one of size zero for its cursor."""
 
     times: Tensor  # [entries, width]
     sizes: Tensor  # [entries]
@@ -24,7 +24,7 @@ class Schedule:
 
 
 def build_schedule(ops: Ops, weights: Weights, config: Config) -> Schedule:
-    """The times and their sinusoids are computed in the activations' dtype: the model learnt BF16's rounding."""
+    """Embeds every solver time, in the activations' dtype: the model learnt BF16's rounding."""
     entries: list[tuple[Tensor, Tensor]] = []
     runs = {}
     for steps in range(2, MAX_SOLVER_STEPS + 1):

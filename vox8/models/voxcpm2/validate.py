@@ -6,15 +6,15 @@ from typing import NamedTuple
 import torch
 
 from vox8.errors import LoadError
-from vox8.models.folder import read_config
+from vox8.loading.checkpoint import some_of
+from vox8.loading.documents import read_document
+from vox8.loading.folder import architecture
+from vox8.loading.lora import Lora
 from vox8.models.voxcpm2.config import Config
 from vox8.models.voxcpm2.prompt import PromptBuilder
 from vox8.models.voxcpm2.read import open_checkpoints
 from vox8.models.voxcpm2.vocoder import load_vocoder
 from vox8.models.voxcpm2.weights import Precision, Weights, load_weights
-from vox8.quant.checkpoint import some_of
-from vox8.quant.documents import read_document
-from vox8.quant.lora import Lora
 from vox8.quant.manifest import MANIFEST_FILE, Manifest
 from vox8.quant.policy import POLICY_FILE, WEIGHTS_FILE, Policy, read_policy
 from vox8.settings import Adapter
@@ -58,8 +58,8 @@ def validate(folder: Path) -> Findings:
 
 def survey(folder: Path, adapters: tuple[Adapter, ...] = ()) -> Weights:
     """Every check that loading makes. The weights come back as shapes without values, so it takes little memory."""
-    if (architecture := str(read_config(folder).get("architecture", "voxcpm")).lower()) != "voxcpm2":
-        raise LoadError(f"{folder} holds a model of architecture {architecture!r}; FP8 folders are for voxcpm2")
+    if (name := architecture(folder) or "voxcpm") != "voxcpm2":
+        raise LoadError(f"{folder} holds a model of architecture {name!r}; FP8 folders are for voxcpm2")
     config, (main, vocoder) = Config.read(folder), open_checkpoints(folder)
     PromptBuilder(folder, config, config.max_length)
     load_vocoder(vocoder, config.audio_vae_config, Precision(torch.device("cpu"), torch.float32, torch.float32, False))

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from vox8.loading.checkpoint import Checkpoint
 from vox8.models.voxcpm2.config import VocoderConfig
 from vox8.models.voxcpm2.weights import Precision
 from vox8.nn.convolutions import ConvolutionChain
 from vox8.ops.operands import Convolution, Linear
 from vox8.ops.plain import Ops
-from vox8.quant.checkpoint import Checkpoint
 
 _TAPS = 7
 
@@ -36,7 +36,7 @@ class Vocoder:
 
 
 def load_vocoder(checkpoint: Checkpoint, config: VocoderConfig, precision: Precision) -> Vocoder:
-    reader = _Reader(checkpoint, precision)
+    reader = _VocoderReader(checkpoint, precision)
     encoder = _encoder_stages(reader, config)
     digest = reader.digest.hexdigest()[:16]
     decoder = _decoder_stages(reader, config)
@@ -45,7 +45,7 @@ def load_vocoder(checkpoint: Checkpoint, config: VocoderConfig, precision: Preci
     return Vocoder(ConvolutionChain(decoder, dtype, device), ConvolutionChain(encoder, dtype, device), digest)
 
 
-def _encoder_stages(reader: "_Reader", config: VocoderConfig) -> list[Convolution]:
+def _encoder_stages(reader: "_VocoderReader", config: VocoderConfig) -> list[Convolution]:
     width = config.encoder_dim
     stages = [reader.depthwise("encoder.block.0", width)]
     for index, stride in enumerate(config.encoder_rates, 1):
@@ -60,7 +60,7 @@ def _encoder_stages(reader: "_Reader", config: VocoderConfig) -> list[Convolutio
     return [*stages, Convolution(width, 3, project=reader.dense("encoder.fc_mu", config.latent_dim, width, 3))]
 
 
-def _decoder_stages(reader: "_Reader", config: VocoderConfig) -> list[Convolution]:
+def _decoder_stages(reader: "_VocoderReader", config: VocoderConfig) -> list[Convolution]:
     width, bins = config.decoder_dim, len(config.sr_bin_boundaries) + 1
     reader.take("decoder.sr_bin_boundaries", bins - 1)  # a copy of the config's
     rate_bin = bisect.bisect_left(config.sr_bin_boundaries, config.out_sample_rate)
@@ -86,7 +86,7 @@ def _decoder_stages(reader: "_Reader", config: VocoderConfig) -> list[Convolutio
     ]
 
 
-class _Reader:
+class _VocoderReader:
     def __init__(self, checkpoint: Checkpoint, precision: Precision) -> None:
         self._checkpoint, self._precision = checkpoint, precision
         self.digest = hashlib.sha256()  # of the start of each tensor read so far, which any training changes
@@ -108,12 +108,12 @@ class _Reader:
         return Convolution(channels, _TAPS, dilation, depthwise=torch.cat([taps, bias[None]]))
 
     def dense(self, name: str, outputs: int, inputs: int, taps: int) -> Linear:
-        """Over `taps` steps side by side, the oldest first."""
+        """A convolution as a linear over `taps` steps side by side, the oldest first."""
         weight = self.weight(name, outputs, inputs, taps).to(self._precision.vocoder_dtype)
         return Linear(weight.transpose(1, 2).flatten(1).contiguous(), self.take(f"{name}.bias", outputs))
 
     def transposed(self, name: str, inputs: int, stride: int) -> Linear:
-        """From the previous and the present step to `stride` steps of half the width."""
+        """A transposed convolution as a linear from the previous and the present step to `stride` steps."""
         weight = self.weight(name, inputs, inputs // 2, 2 * stride).to(self._precision.vocoder_dtype)
         present, previous = weight.permute(2, 1, 0).flatten(0, 1).chunk(2)
         return Linear(torch.cat([previous, present], 1), self.take(f"{name}.bias", inputs // 2).repeat(stride))

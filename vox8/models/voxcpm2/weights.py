@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from vox8.errors import LoadError
+from vox8.loading.checkpoint import Checkpoint, some_of
+from vox8.loading.lora import Lora
 from vox8.models.voxcpm2.config import Config, StackConfig
 from vox8.nn.transformer import Layer, Transformer
 from vox8.ops.operands import Heads, Linear, Norm
-from vox8.quant.checkpoint import Checkpoint, some_of
-from vox8.quant.fp8 import Fp8Weight, quantize_rows
+from vox8.quant.fp8 import Fp8Weight, quantize_weight
 from vox8.quant.layouts import Fp8Modules
-from vox8.quant.lora import Lora
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def load_weights(checkpoint: Checkpoint, config: Config, precision: Precision, l
         raise LoadError(f"{checkpoint.path} holds an FP8 DiT, which quantization:fp8-lm cannot undo: load its source")
     if checkpoint.holds_fp8 and lora.files:
         log.warning("The linears that LoRA adapts leave FP8. `vox8 quantize --lora` on the source keeps full speed.")
-    reader = _Reader(checkpoint, config, precision, lora)
+    reader = _WeightReader(checkpoint, config, precision, lora)
     lm, encoder, dit = config.lm_config.hidden_size, config.encoder_config.hidden_dim, config.dit_config.hidden_dim
     latent, code, estimator = config.feat_dim, config.scalar_quantization_latent_dim, "feat_decoder.estimator"
 
@@ -107,7 +107,7 @@ def load_weights(checkpoint: Checkpoint, config: Config, precision: Precision, l
     return weights
 
 
-class _Reader:
+class _WeightReader:
     def __init__(self, checkpoint: Checkpoint, config: Config, precision: Precision, lora: Lora) -> None:
         self._checkpoint, self._config, self._precision, self._lora = checkpoint, config, precision, lora
         self._fp8_modules = Fp8Modules(checkpoint)
@@ -128,7 +128,7 @@ class _Reader:
         # What an FP8 file's maker left in BF16 stays so. An adapted weight leaves FP8: it sits on E4M3's coarse grid,
         # and rounding it again would take most of a small update back.
         if fp8 and precision.fp8 and not self._checkpoint.holds_fp8:
-            parts = [quantize_rows(weight) for weight in merged]
+            parts = [quantize_weight(weight) for weight in merged]
         elif not fp8 or len(parts) < len(modules) or any(map(self._lora.adapts, modules)):
             return Linear(torch.cat([weight.to(precision.dtype) for weight in merged]), biases, modules=modules)
         values = torch.cat([part.values.to(precision.device) for part in parts])
@@ -154,7 +154,7 @@ class _Reader:
         return self._lora.merge(module, real.to(self._precision.device))
 
     def _shared_input_scale(self, modules: tuple[str, ...], parts: list[Fp8Weight]) -> Tensor | None:
-        """Observers of one input agree. If a file's do not, the largest cuts nothing that the others hold."""
+        """The largest activation scale of linears that share an input, which cuts nothing that the others hold."""
         scales = [part.input_scale for part in parts if part.input_scale is not None]
         if 0 < len(scales) < len(parts):
             raise LoadError(

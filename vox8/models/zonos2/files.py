@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from vox8.errors import LoadError
-from vox8.hub import configure_hub
-from vox8.models.folder import ZONOS2_GGUF
+from vox8.loading.hub import configure_hub
 
+GGUF_REPO = "Zyphra/ZONOS2-GGUF"
 CODEC = ("dac.gguf", "dac_44khz/model.safetensors")
 SPEAKER_ENCODER = ("spk-encoder.gguf", "speaker_encoder/model.safetensors")
 
@@ -14,7 +14,7 @@ _GGUF_PREFERENCE = ("q8_0", "f16", "q6_k", "q5_k", "q4_k")
 
 
 def find_backbone(path: Path) -> Path | None:
-    """`path` is a GGUF file or a folder. None means that the folder holds some other family."""
+    """The backbone's file in a folder, or `path` if that is a file. None if the folder holds another family."""
     if path.is_file():
         return path
     if (path / "params.json").is_file():
@@ -31,7 +31,7 @@ def find_backbone(path: Path) -> Path | None:
 
 
 def find_companion(folder: Path, names: tuple[str, ...]) -> Path:
-    """The native checkpoint is published without a codec or a speaker encoder, so those come from the GGUF set."""
+    """The codec's or the speaker encoder's file. The native checkpoint has neither, so the GGUF set's serve."""
     for name in names:
         if (folder / name).is_file():
             return folder / name
@@ -39,7 +39,7 @@ def find_companion(folder: Path, names: tuple[str, ...]) -> Path:
 
     configure_hub()
     try:
-        return Path(hf_hub_download(ZONOS2_GGUF, names[0]))
+        return Path(hf_hub_download(GGUF_REPO, names[0]))
     except (OSError, ValueError) as error:
         reason = " ".join(str(error).split())
-        raise LoadError(f"{folder} has no {names[0]}, and {ZONOS2_GGUF} did not give it: {reason}") from None
+        raise LoadError(f"{folder} has no {names[0]}, and {GGUF_REPO} did not give it: {reason}") from None

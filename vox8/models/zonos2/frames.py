@@ -1,7 +1,7 @@
-"""From the rows that one take draws to frames, and on to the windows in which they are decoded.
+"""From the rows that a segment samples to frames, and on to the windows in which they are decoded.
 
 Codebook c lags by c rows. The codec is not causal, so a window has real frames on both sides of those that it keeps,
-except at the take's true start and end. The audio then equals one decoding of the whole take.
+except at the segment's true start and end. The audio then equals one decoding of the whole segment.
 """
 
 from collections.abc import Iterator
@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vox8.models.zonos2.codec import CONTEXT_FRAMES
 from vox8.models.zonos2.config import CODEBOOKS, END_OF_AUDIO
+from vox8.models.zonos2.dac import CONTEXT_FRAMES
 from vox8.models.zonos2.prompt import DELAY
 
 # In frames, and few, since each is a graph. The first gives 163 ms of audio soon; later ones waste less on context.
@@ -48,7 +48,7 @@ class Frames:
         self._count += 1
 
     def windows(self) -> Iterator[Window]:
-        """Those that have become ready."""
+        """The windows that have become ready to decode."""
         whole, finished = self.whole, self.finished
         while self._decoded < whole:
             start, size = max(0, self._decoded - CONTEXT_FRAMES), WINDOWS[min(self._windows, len(WINDOWS) - 1)]

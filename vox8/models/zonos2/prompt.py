@@ -1,4 +1,4 @@
-"""From a take to the rows that the model reads. A row is nine audio ids and one text id."""
+"""Building a segment's prompt. A row is nine audio ids and one text id."""
 
 from bisect import bisect_right
 from typing import NamedTuple
@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from vox8.audio.pcm import Samples
 from vox8.errors import InvalidInput
+from vox8.models.interface import SPEAKER_VECTOR, SegmentRequest
 from vox8.models.zonos2.config import AUDIO_IDS, AUDIO_PAD, CODEBOOKS, FRAMES_A_SECOND, TEXT_PAD
-from vox8.ops.sampling import Settings
-from vox8.runner import SPEAKER_VECTOR, Samples, Take
-from vox8.settings import SpeechOptions
+from vox8.models.zonos2.options import STEP_SECONDS, Zonos2Options
+from vox8.ops.sampling import SamplingParams
 from vox8.text.duration import expected_seconds
 
 DELAY = CODEBOOKS - 1  # rows by which the last codebook lags
@@ -40,31 +41,34 @@ _SILENT_ROWS = np.array(
         for row in range(len(_SILENT_FRAMES))
     ]
 )
-_TEMPERATURE = 1.15
-_STEP_SECONDS = 0.16  # what `max_steps` counts
 
 
 class Prompt(NamedTuple):
     rows: NDArray[np.int64]  # [positions, 10]
     speaker: Samples | None  # takes the first row's place
-    settings: Settings
+    settings: SamplingParams
     seed: int
-    limit: int  # rows to draw
+    limit: int  # rows to sample
     cut_by_caller: bool
 
 
-def build_prompt(take: Take, context: int, speaker_width: int) -> Prompt:
-    options, speaker = take.options, None
-    if take.clip is not None:
-        speaker = take.clip.get(SPEAKER_VECTOR)
+def build_prompt(segment: SegmentRequest, context: int, speaker_width: int) -> Prompt:
+    options, speaker = Zonos2Options.of(segment.options), None
+    if segment.clip is not None:
+        speaker = segment.clip.get(SPEAKER_VECTOR)
         if speaker is None or speaker.shape != (speaker_width,):
             raise InvalidInput(f"the voice is not a speaker embedding of {speaker_width} numbers")
-    ids = [*_controls(options, speaker is not None), _BEGIN, *(_FIRST_BYTE + byte for byte in take.text.encode()), _END]
+    ids = [
+        *_controls(options, speaker is not None),
+        _BEGIN,
+        *(_FIRST_BYTE + byte for byte in segment.text.encode()),
+        _END,
+    ]
     rows = np.concatenate([np.full((len(ids), CODEBOOKS + 1), AUDIO_PAD), _SILENT_ROWS])
     rows[: len(ids), -1] = ids
 
-    seconds, room = _expected_seconds(take), context - len(rows)
-    asked = options.max_steps and _rows_for(options.max_steps * _STEP_SECONDS)
+    seconds, room = _expected_seconds(segment.text, options), context - len(rows)
+    asked = options.max_steps and _rows_for(options.max_steps * STEP_SECONDS)
     if room < (needed := min(_rows_for(seconds), asked or 2**31)):
         raise InvalidInput(
             f"a segment needs about {len(rows) + needed} positions, and a slot holds {context}: "
@@ -72,12 +76,12 @@ def build_prompt(take: Take, context: int, speaker_width: int) -> Prompt:
         )
     cap = min(_rows_for(4 * seconds + 3), room)
     limit = min(cap, asked or cap)
-    return Prompt(rows, speaker, sampler_settings(options), take.seed, limit, limit == asked)
+    return Prompt(rows, speaker, sampler_settings(options), segment.seed, limit, limit == asked)
 
 
-def sampler_settings(options: SpeechOptions) -> Settings:
-    return Settings(
-        temperature=options.temperature if "temperature" in options.model_fields_set else _TEMPERATURE,
+def sampler_settings(options: Zonos2Options) -> SamplingParams:
+    return SamplingParams(
+        temperature=options.temperature,
         top_k=options.top_k or AUDIO_IDS,
         top_p=options.top_p or 1,
         min_p=options.min_p,
@@ -87,7 +91,7 @@ def sampler_settings(options: SpeechOptions) -> Settings:
     )
 
 
-def _controls(options: SpeechOptions, has_speaker: bool) -> list[int]:
+def _controls(options: Zonos2Options, has_speaker: bool) -> list[int]:
     ids, first = [], _FIRST_BUCKET
     if has_speaker:
         ids = [TEXT_PAD, _CLEAN if options.clean_speaker_background else _NOISY, *[_ACCURATE] * options.accurate_mode]
@@ -98,10 +102,10 @@ def _controls(options: SpeechOptions, has_speaker: bool) -> list[int]:
     return ids
 
 
-def _expected_seconds(take: Take) -> float:
-    options, seconds = take.options, expected_seconds(take.text)
+def _expected_seconds(text: str, options: Zonos2Options) -> float:
+    seconds = expected_seconds(text)
     if options.speaking_rate:  # All slower rates share one bucket.
-        seconds = max(seconds, len(take.text.encode()) / max(options.speaking_rate, _BUCKET_EDGES["speaking_rate"][0]))
+        seconds = max(seconds, len(text.encode()) / max(options.speaking_rate, _BUCKET_EDGES["speaking_rate"][0]))
     silences = options.leading_silence_s, options.trailing_silence_s
     return seconds + sum(min(silence or 0, _SILENCE_EDGES[-1]) for silence in silences)
 

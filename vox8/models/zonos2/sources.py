@@ -7,10 +7,10 @@ from typing import Protocol
 from torch import Tensor
 
 from vox8.errors import LoadError
+from vox8.loading.checkpoint import Checkpoint
+from vox8.loading.documents import read_document
+from vox8.loading.gguf_file import GgufFile
 from vox8.models.zonos2.config import AUDIO_PAD, CODEBOOKS, END_OF_AUDIO, TEXT_PAD, Config, Params
-from vox8.models.zonos2.gguf_file import GgufFile
-from vox8.quant.checkpoint import Checkpoint
-from vox8.quant.documents import read_document
 
 _TRAINING_LEFTOVERS = (".router.ent_denom", ".router.normalized_entropy")
 # Each in turn, as regular expressions. A {} is where the names of two halves go.
@@ -56,7 +56,7 @@ _GGUF_SIZES = {
 _GGUF_FIXED = {"n_codebooks": CODEBOOKS, "eoa_id": END_OF_AUDIO, "audio_pad_id": AUDIO_PAD, "text_vocab": TEXT_PAD}
 
 
-class Source(Protocol):
+class WeightSource(Protocol):
     config: Config
 
     def take(self, name: str, *shape: int) -> Tensor: ...
@@ -68,7 +68,7 @@ class Source(Protocol):
         """Fails if a tensor has not been taken."""
 
 
-def open_source(path: Path) -> Source:
+def open_source(path: Path) -> WeightSource:
     return GgufSource(path) if path.suffix == ".gguf" else NativeSource(path)
 
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vox8.models.zonos2.codec import filled
-from vox8.models.zonos2.gguf_file import GgufFile
-from vox8.quant.checkpoint import Checkpoint
+from vox8.loading.checkpoint import Checkpoint
+from vox8.loading.gguf_file import GgufFile
+from vox8.models.zonos2.dac import filled
 
 CLIP_RATE = 24_000
 
@@ -39,7 +39,7 @@ class SpeakerEncoder:
 def empty_network(
     channels: int, group: int, squeezed: int, attention: int, width: int, *, device: torch.device | str = "meta"
 ) -> nn.Module:
-    """As `empty_decoder`."""
+    """An ECAPA-TDNN to be filled. On a real device it has random weights."""
     from transformers.models.qwen2_5_omni.modeling_qwen2_5_omni import ECAPA_TimeDelayNet
 
     sizes: Any = SimpleNamespace(

@@ -8,12 +8,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vox8.models.zonos2.config import AUDIO_IDS, CODEBOOKS, TEXT_PAD
-from vox8.models.zonos2.sources import Source
-from vox8.nn.experts import stack_of
-from vox8.ops.mixture import Experts, HeadNorm, Router
-from vox8.ops.operands import Heads, Linear, Norm
+from vox8.models.zonos2.sources import WeightSource
+from vox8.nn.experts import stack_experts
+from vox8.ops.moe import Experts, Router
+from vox8.ops.operands import HeadNorm, Heads, Linear, Norm
 
-_TILE = 64  # outputs: a product is fastest in whole tiles
+_TILE = 64  # outputs: a GEMM is fastest in whole tiles
 
 
 class Precision(NamedTuple):
@@ -28,8 +28,8 @@ class Dense(NamedTuple):
     down: Linear
 
 
-class Mixture(NamedTuple):
-    number: int  # among the model's mixtures
+class MoeLayer(NamedTuple):
+    number: int  # among the model's MoE layers
     choices: int
     project: Linear  # down to the router's width
     router: Router
@@ -42,7 +42,7 @@ class Layer(NamedTuple):
     head_norm: HeadNorm
     out: Linear
     mlp_norm: Norm
-    mlp: Dense | Mixture
+    mlp: Dense | MoeLayer
 
 
 @dataclass(frozen=True)
@@ -56,18 +56,18 @@ class Weights:
     output: Linear
 
     @property
-    def mixtures(self) -> list[Mixture]:
-        return [layer.mlp for layer in self.layers if isinstance(layer.mlp, Mixture)]
+    def moe_layers(self) -> list[MoeLayer]:
+        return [layer.mlp for layer in self.layers if isinstance(layer.mlp, MoeLayer)]
 
 
-def read_weights(source: Source, precision: Precision) -> Weights:
+def read_weights(source: WeightSource, precision: Precision) -> Weights:
     weights = _Reader(source, precision).weights()
     source.finish()
     return weights
 
 
 class _Reader:
-    def __init__(self, source: Source, precision: Precision) -> None:
+    def __init__(self, source: WeightSource, precision: Precision) -> None:
         self._source, self._config, self._precision = source, source.config, precision
 
     def weights(self) -> Weights:
@@ -107,7 +107,7 @@ class _Reader:
             head_norm=HeadNorm(temperatures, config.head_eps),
             out=self._linear(f"{at}.attention.wo", width, queries),
             mlp_norm=self._norm(f"{at}.ffn_norm", width),
-            mlp=self._mixture(index) if config.choices[index] else self._dense(f"{at}.feed_forward"),
+            mlp=self._moe_layer(index) if config.choices[index] else self._dense(f"{at}.feed_forward"),
         )
 
     def _dense(self, at: str) -> Dense:
@@ -115,7 +115,7 @@ class _Reader:
         up, gate = self._source.halves(f"{at}.w_in.weight", ("up", "gate"), hidden, width)
         return Dense(Linear(self._matrix(gate, up)), self._linear(f"{at}.w_out", width, hidden))
 
-    def _mixture(self, index: int) -> Mixture:
+    def _moe_layer(self, index: int) -> MoeLayer:
         config, source, precision = self._config, self._source, self._precision
         at, number = f"layers.{index}.feed_forward", sum(map(bool, config.choices[:index]))
         count, small = config.experts, config.router_width
@@ -129,12 +129,12 @@ class _Reader:
             balance=self._vector(f"{at}.router.balancing_biases", count) * config.balance_sign,
         )
         keeping = precision.expert_dtype, precision.device, precision.expert_home
-        gate_up = stack_of(
+        gate_up = stack_experts(
             source.halves(f"{at}.experts.w13", ("gate", "up"), count, config.hidden, config.width), *keeping
         )
-        down = stack_of([source.take(f"{at}.experts.w2", count, config.width, config.hidden)], *keeping)
+        down = stack_experts([source.take(f"{at}.experts.w2", count, config.width, config.hidden)], *keeping)
         project = self._linear(f"{at}.router.down_proj", small, config.width)
-        return Mixture(number, config.choices[index], project, router, Experts(count, gate_up, down))
+        return MoeLayer(number, config.choices[index], project, router, Experts(count, gate_up, down))
 
     def _linear(self, name: str, outputs: int, inputs: int, bias: bool = False) -> Linear:
         weight = self._matrix(self._source.take(f"{name}.weight", outputs, inputs))

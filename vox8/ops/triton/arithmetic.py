@@ -1,10 +1,10 @@
-"""Elementwise arithmetic that kernels share, in as few instructions as the card allows."""
+"""Elementwise arithmetic that kernels share, in as few instructions as the GPU allows."""
 
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice
 
-from vox8.ops.triton.ordering import ON_GPU
+from vox8.ops.triton.pdl import ON_GPU
 
 LOG2_E = tl.constexpr(1.4426950408889634)  # `exp2` is one instruction, and `exp` five.
 

@@ -9,9 +9,9 @@ from triton.language.extra import libdevice
 from vox8.ops.operands import Convolution
 from vox8.ops.triton.arithmetic import divide
 from vox8.ops.triton.launch import Launcher
-from vox8.ops.triton.ordering import ON_GPU, admit_next, await_inputs, keep_order, settled
+from vox8.ops.triton.pdl import ON_GPU, pdl_launch_dependents, pdl_wait, scheduling_fence, settled
 
-_FUSED_CHANNELS = 64  # past this, a separate product is faster
+_FUSED_CHANNELS = 64  # past this, a separate GEMM is faster
 _RUN = tl.constexpr(4)  # outputs, a dilation apart, that share their taps' Snakes; `_depthwise` joins four
 
 
@@ -37,13 +37,13 @@ def _snake(x: tl.tensor, alphas: tl.tuple) -> tl.tensor:
 
 @triton.jit
 def _read(x: tl.tensor, past: tl.tensor, t: tl.tensor, c: tl.tensor, time: tl.tensor, channels: tl.tensor) -> tl.tensor:
-    """Steps `t` of the input, or of its history, which ends at `past`, where they are negative."""
+    """Executor `t` of the input, or of its history, which ends at `past`, where they are negative."""
     return tl.load(tl.where(t < 0, past, x) + (t * channels + c), (t < time) & (c < channels), 0.0)
 
 
 @triton.jit
 def _scaled(values: tl.tensor, t: tl.tensor, affine: tl.tuple) -> tl.tensor:
-    """The history is stored with the affine applied."""
+    """The input after the affine. The history is stored with it applied."""
     values = values.to(tl.float32)
     return values if len(affine) == 0 else tl.where(t < 0, values, values * affine[0] + affine[1])
 
@@ -56,7 +56,7 @@ def _windows(source: tl.tuple, first: tl.tensor, dilation: tl.tensor, COUNT: tl.
     windows: tl.tuple = ()
     for j in tl.static_range(COUNT):
         stored += (_read(x, past, first + j * dilation, c, time, channels),)
-    keep_order()
+    scheduling_fence()
     for j in tl.static_range(COUNT):
         windows += (_snake(_scaled(stored[j], first + j * dilation, affine), alpha),)
     return windows
@@ -64,7 +64,7 @@ def _windows(source: tl.tuple, first: tl.tensor, dilation: tl.tensor, COUNT: tl.
 
 @triton.jit
 def _depthwise(windows: tl.tuple, weights: tl.tuple) -> tl.tensor:
-    """[_RUN x lanes, channels]. A *lane* is a run of outputs, which one thread holds."""
+    """The depthwise taps: [_RUN x lanes, channels]. A lane is a run of outputs that one thread holds."""
     TAPS: tl.constexpr = len(weights) - 1
     ys: tl.tuple = ()
     for output in tl.static_range(_RUN):
@@ -102,9 +102,12 @@ def _taps(
     LANES: tl.constexpr,
     CHANNELS: tl.constexpr,
     SUMMED: tl.constexpr,
-    OVERLAP: tl.constexpr,
+    PDL: tl.constexpr,
 ) -> None:
-    """With `w`, a program holds every channel, projects them and adds the input. The last programs save the history."""
+    """One tile of a causal convolution. The last programs save the history instead.
+
+    With `w`, a program holds every channel, projects them and adds the input.
+    """
     history, row, STEPS = (TAPS - 1) * dilation, tl.program_id(2), _RUN * LANES
     tile, channel = tl.program_id(0), tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)
     # As many channels to a thread as of the float32 vectors, so that none has to move.
@@ -118,8 +121,8 @@ def _taps(
     if w is not None:
         square = (channel[:, None] < channels) & (channel[None, :] < channels)
         weights = tl.load(w + channel[:, None] * channels + channel[None, :], square, 0.0)
-    await_inputs(OVERLAP)
-    admit_next(OVERLAP)
+    pdl_wait(PDL)
+    pdl_launch_dependents(PDL)
     if tile >= tiles:
         h = (tile - tiles) * STEPS + i
         kept = _scaled(_read(x, past, time - history + h, c, time, channels), time - history + h, affine_rows)
@@ -144,7 +147,7 @@ def _taps(
 
 
 def is_fused(conv: Convolution) -> bool:
-    """Whether `taps` does the whole convolution. Otherwise it leaves the projection and the skip to a product."""
+    """Whether `taps` does the whole convolution. Otherwise it leaves the projection and the skip to a GEMM."""
     return conv.skip and conv.affine is None and conv.depthwise is not None and conv.channels <= _FUSED_CHANNELS
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from vox8.ops.operands import Linear
 from vox8.ops.triton.launch import Launcher
-from vox8.ops.triton.ordering import admit_next, await_inputs, keep_order
+from vox8.ops.triton.pdl import pdl_launch_dependents, pdl_wait, scheduling_fence
 
 _COLUMNS = 128
 
@@ -27,20 +27,20 @@ def _flow_rows(
     FRAMES: tl.constexpr,
     CHANNELS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    OVERLAP: tl.constexpr,
+    PDL: tl.constexpr,
 ) -> None:
-    admit_next(OVERLAP)
+    pdl_launch_dependents(PDL)
     CONDITIONS: tl.constexpr = KNOWN - FRAMES
     BRANCH: tl.constexpr = (KNOWN + 1 + FRAMES) * WIDTH
     row, columns = tl.program_id(0), tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
     r, f, c = tl.arange(0, KNOWN_BLOCK)[:, None], tl.arange(0, 16)[:, None], tl.arange(0, CHANNELS)[None, :]
     weights, shift = tl.load(w + columns[:, None] * CHANNELS + c), tl.load(bias + columns)
-    await_inputs(OVERLAP)
+    pdl_wait(PDL)
     slot, cursor = tl.load(slots + row), tl.load(cursors + row)
     frames = tl.load(latents + (row * FRAMES + f) * CHANNELS + c, f < FRAMES, 0.0)
     known = tl.load(context + (slot * KNOWN + r) * WIDTH + columns[None, :], r < KNOWN)
     time = tl.load(times + cursor * WIDTH + columns)
-    keep_order()
+    scheduling_fence()
     projected = tl.dot(frames.to(weights.dtype), tl.trans(weights)) + shift[None, :]
     for branch in tl.static_range(2):
         at = out + (2 * row + branch) * BRANCH + columns
@@ -50,24 +50,24 @@ def _flow_rows(
         tl.store(at[None, :] + (KNOWN + 1 + f) * WIDTH, projected, f < FRAMES)
 
 
-@triton.jit(do_not_specialize=["guidance", "cursors"])
+@triton.jit(do_not_specialize=["cfg_value", "cursors"])
 def _guided_step(
     latents: tl.tensor,
     velocity: tl.tensor,
-    guidance: tl.tensor,
+    cfg_value: tl.tensor,
     sizes: tl.tensor,
     cursors: tl.tensor,
     VALUES: tl.constexpr,
-    OVERLAP: tl.constexpr,
+    PDL: tl.constexpr,
 ) -> None:
-    admit_next(OVERLAP)
-    await_inputs(OVERLAP)
+    pdl_launch_dependents(PDL)
+    pdl_wait(PDL)
     row, i = tl.program_id(0), tl.arange(0, VALUES)
-    cursor, strength, x = tl.load(cursors + row), tl.load(guidance + row), tl.load(latents + row * VALUES + i)
+    cursor, cfg, x = tl.load(cursors + row), tl.load(cfg_value + row), tl.load(latents + row * VALUES + i)
     guided, free = tl.load(velocity + 2 * row * VALUES + i), tl.load(velocity + (2 * row + 1) * VALUES + i)
     size = tl.load(sizes + cursor)
     free *= tl.sum(guided * free) / (tl.sum(free * free) + 1e-8)
-    tl.store(latents + row * VALUES + i, x - size * (free + strength * (guided - free)))
+    tl.store(latents + row * VALUES + i, x - size * (free + cfg * (guided - free)))
     tl.store(cursors + row, cursor + (size != 0))
 
 
@@ -92,7 +92,7 @@ def flow_rows(
 
 
 def guided_step(
-    launch: Launcher, latents: Tensor, velocity: Tensor, guidance: Tensor, sizes: Tensor, cursors: Tensor
+    launch: Launcher, latents: Tensor, velocity: Tensor, cfg_value: Tensor, sizes: Tensor, cursors: Tensor
 ) -> None:
     # One warp, so that every thread has read the cursor before it is written.
     launch(
@@ -100,7 +100,7 @@ def guided_step(
         (len(latents),),
         latents,
         velocity,
-        guidance,
+        cfg_value,
         sizes,
         cursors,
         VALUES=velocity.shape[2],

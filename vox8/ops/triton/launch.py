@@ -1,4 +1,4 @@
-"""Launching kernels on a card, and compiling ahead all that a piece of work will launch."""
+"""Launching Triton kernels with PDL and reserved shared memory, and compiling them ahead of time."""
 
 import contextlib
 import ctypes
@@ -22,47 +22,49 @@ _HOPPER_SHARED_BYTES = 227 * 1024  # for one program
 
 
 @dataclass(frozen=True)
-class Card:
+class GpuInfo:
+    """What kernel selection needs to know of a GPU."""
+
     capability: int  # such as 86 for an RTX 3060
-    processors: int
+    sms: int
     has_fp8: bool
-    overlaps: bool  # has dependent launch
+    has_pdl: bool
 
     @classmethod
-    def named(cls, capability: int, processors: int) -> "Card":
+    def named(cls, capability: int, sms: int) -> "GpuInfo":
         # Triton 3.4 has no FP8 dot for sm_120: it widens both operands, so rounding the activations would only lose.
         lacks_fp8_dot = capability // 10 == 12 and triton.__version__.startswith("3.4.")
-        return cls(capability, processors, has_fp8=capability >= 89 and not lacks_fp8_dot, overlaps=capability >= 90)
+        return cls(capability, sms, has_fp8=capability >= 89 and not lacks_fp8_dot, has_pdl=capability >= 90)
 
     @classmethod
-    def of(cls, device: torch.device) -> "Card":
-        card = torch.cuda.get_device_properties(device)
-        return cls.named(10 * card.major + card.minor, card.multi_processor_count)
+    def of(cls, device: torch.device) -> "GpuInfo":
+        gpu = torch.cuda.get_device_properties(device)
+        return cls.named(10 * gpu.major + gpu.minor, gpu.multi_processor_count)
 
 
-def most_registers(warps: int) -> int:
-    """As `maxnreg`, for a kernel that is bound by latency.
+def max_registers(warps: int) -> int:
+    """The `maxnreg` for a latency-bound kernel.
 
-    Given no limit, the assembler saves registers by making loads wait for each other, which takes several round trips
-    to memory where one would do. Given one, it takes as many as it needs.
+    Given no limit, ptxas saves registers by making loads wait for each other, which takes several round trips to memory
+    where one would do. Given one, it takes as many as it needs.
     """
     return min(255, 2048 // warps)
 
 
-class Blocks(TensorDescriptor):
-    """A matrix that a kernel reads through the card's copy engine. Two are equal if one kernel serves both."""
+class TmaDescriptor(TensorDescriptor):
+    """A TMA tensor descriptor. Two are equal if one compiled kernel serves both."""
 
     def __hash__(self) -> int:
         return hash(self._kind())
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Blocks) and self._kind() == other._kind()
+        return isinstance(other, TmaDescriptor) and self._kind() == other._kind()
 
     def _kind(self) -> tuple[object, ...]:
         return self.base.dtype, *self.block_shape
 
 
-class Variant(NamedTuple):
+class KernelVariant(NamedTuple):
     """A kernel with everything that its compiled form depends on."""
 
     kernel: Any
@@ -74,46 +76,45 @@ class Variant(NamedTuple):
 
 
 class Launcher:
-    """With `places`, it steers which processors the programs land on.
+    """Launches kernels on one GPU. With `reserves_smem`, it steers which SMs their programs land on.
 
-    The card gives each program to the processor with the most room, so two often share one while others only hold a
-    kernel that waits. Reserving more shared memory than a program needs spreads them out. A processor cannot change its
-    split between shared memory and L1 while it holds a program, so every kernel then asks for the same split.
+    The GPU gives each program to the SM with the most room, so two often share one while other SMs only hold a kernel
+    in its PDL wait. Reserving more shared memory than a program needs spreads them out. An SM cannot change its
+    carveout between shared memory and L1 while it holds a program, so every kernel then asks for the same carveout.
     """
 
-    def __init__(self, card: Card, places: bool = False) -> None:
-        self.card, self._places = card, places
-        self._noted: dict[Variant, None] | None = None
+    def __init__(self, gpu: GpuInfo, reserves_smem: bool = False) -> None:
+        self.gpu, self._reserves_smem = gpu, reserves_smem
+        self._recorded: dict[KernelVariant, None] | None = None
 
     def __call__(
-        self, kernel: Any, grid: tuple[int, ...], *arguments: object, reserve: int = 0, **constants: object
+        self, kernel: Any, grid: tuple[int, ...], *arguments: object, smem_kib: int = 0, **constants: object
     ) -> None:
-        """`reserve` is the least shared memory that each program holds, in KiB."""
-        constants |= {"OVERLAP": self.card.overlaps, "launch_pdl": self.card.overlaps}
-        if self._noted is not None:
+        constants |= {"PDL": self.gpu.has_pdl, "launch_pdl": self.gpu.has_pdl}
+        if self._recorded is not None:
             kinds = (
                 2 if name in kernel.do_not_specialize and isinstance(value, int) else _kind(value)
                 for name, value in zip(kernel.arg_names, arguments, strict=False)
             )
-            self._noted[Variant(kernel, tuple(kinds), tuple(constants.items()))] = None
-        elif self._places:
+            self._recorded[KernelVariant(kernel, tuple(kinds), tuple(constants.items()))] = None
+        elif self._reserves_smem:
             values = *arguments, *(constants[name] for name in kernel.arg_names[len(arguments) :])
-            _launch_placed(kernel.warmup(*arguments, grid=grid, **constants), grid, values, reserve)
+            _launch_with_smem(kernel.warmup(*arguments, grid=grid, **constants), grid, values, smem_kib)
         else:
             kernel[grid](*arguments, **constants)
 
     @contextlib.contextmanager
-    def noting(self) -> Iterator[dict[Variant, None]]:
-        """Inside, kernels are listed and not run, so their outputs hold anything."""
-        self._noted = {}
+    def recording(self) -> Iterator[dict[KernelVariant, None]]:
+        """A context in which launches are recorded and not run, so their outputs hold anything."""
+        self._recorded = {}
         try:
-            yield self._noted
+            yield self._recorded
         finally:
-            self._noted = None
+            self._recorded = None
 
 
-def compile_all(variants: list[Variant], device: torch.device) -> None:
-    def build(variant: Variant) -> None:
+def compile_all(variants: list[KernelVariant], device: torch.device) -> None:
+    def build(variant: KernelVariant) -> None:
         with torch.cuda.device(device):
             variant.compile()[1, 1, 1]  # Asking for its launcher builds that too, and loads the kernel.
 
@@ -129,24 +130,24 @@ def _cuda() -> ctypes.CDLL:
 
 @functools.cache
 def _allow_all_shared_memory(compiled: Any) -> None:
-    """The driver keeps both settings with the loaded kernel."""
+    """Raises a kernel's shared memory limit and carveout, which the driver then keeps."""
     function = ctypes.c_void_p(compiled.function)
     for attribute, value in ((_MOST_SHARED_BYTES, _HOPPER_SHARED_BYTES), (_SHARED_PERCENT, 100)):
         if error := _cuda().cuFuncSetAttribute(function, attribute, value):
             raise RuntimeError(f"the driver refused {compiled.name}'s shared memory with error {error}")
 
 
-def _launch_placed(compiled: Any, grid: tuple[int, ...], values: tuple[object, ...], reserve: int) -> None:
-    """As `kernel[grid]` does, which has no word for shared memory."""
+def _launch_with_smem(compiled: Any, grid: tuple[int, ...], values: tuple[object, ...], smem_kib: int) -> None:
+    """Launches as `kernel[grid]` does, which has no argument for extra shared memory."""
     run, (warps, clusters, needed, *rest) = compiled.run, compiled.packed_metadata  # Asking for `run` loads it.
     _allow_all_shared_memory(compiled)
     stream = driver.active.get_current_stream(driver.active.get_current_device())
-    metadata = warps, clusters, max(needed, 1024 * reserve), *rest
+    metadata = warps, clusters, max(needed, 1024 * smem_kib), *rest
     run(*(*grid, 1, 1)[:3], stream, compiled.function, metadata, None, None, None, *values)
 
 
 def _kind(argument: object) -> object:
-    """Triton tells integers apart only by whether they are 1 or a multiple of 16."""
+    """An argument as Triton specialises on it: a dtype, or whether an integer is 1 or a multiple of 16."""
     if isinstance(argument, torch.Tensor):
         return argument.dtype
     if isinstance(argument, int) and argument != 1:

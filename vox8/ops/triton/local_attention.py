@@ -7,10 +7,10 @@ from torch import Tensor
 
 from vox8.ops.operands import FP8, Heads
 from vox8.ops.triton.arithmetic import LOG2_E, divide
-from vox8.ops.triton.launch import Launcher, most_registers
-from vox8.ops.triton.ordering import admit_next, await_inputs, keep_order, settled
+from vox8.ops.triton.launch import Launcher, max_registers
+from vox8.ops.triton.norm import GemmInput, added, in_fp8_range, load_partials
+from vox8.ops.triton.pdl import pdl_launch_dependents, pdl_wait, scheduling_fence, settled
 from vox8.ops.triton.rope import angles, load_halves, rotated
-from vox8.ops.triton.rows import Rows, added, in_fp8_range, load_parts
 
 
 @triton.jit
@@ -25,7 +25,7 @@ def _local(
     rope: tl.tensor,
     out: tl.tensor,
     out_scales: tl.tensor,
-    part_stride: tl.tensor,
+    partial_stride: tl.tensor,
     length: tl.tensor,
     first: tl.tensor,
     kept: tl.tensor,
@@ -34,11 +34,11 @@ def _local(
     DIM: tl.constexpr,
     SPAN: tl.constexpr,
     HEADS: tl.constexpr,
-    PARTS: tl.constexpr,
-    OVERLAP: tl.constexpr,
+    PARTIALS: tl.constexpr,
+    PDL: tl.constexpr,
 ) -> None:
     """One program takes `HEADS` query heads of one sequence, which share a key head."""
-    admit_next(OVERLAP)
+    pdl_launch_dependents(PDL)
     HALF: tl.constexpr = DIM // 2
     DTYPE: tl.constexpr = qkv.dtype.element_ty
     sequence, head = tl.program_id(1), tl.program_id(0) * HEADS
@@ -51,15 +51,15 @@ def _local(
     r = tl.arange(0, HEADS * SPAN)[:, None]
     query, row = qkv + r % SPAN * WIDTH + (head + r // SPAN) * DIM, r % SPAN - first
     at, wanted = ((sequence * kept + row) * QUERIES + head + r // SPAN) * DIM + whole, (row >= 0) & (row < kept)
-    await_inputs(OVERLAP)
-    q = load_halves(query + half, wanted, part_stride, PARTS)
-    k = load_halves(key + half, t < length, part_stride, PARTS)
-    v = load_parts(key + KEYS * DIM + whole, t < length, part_stride, PARTS)
+    pdl_wait(PDL)
+    q = load_halves(query + half, wanted, partial_stride, PARTIALS)
+    k = load_halves(key + half, t < length, partial_stride, PARTIALS)
+    v = load_partials(key + KEYS * DIM + whole, t < length, partial_stride, PARTIALS)
     if out_scales is not None:
         every = tl.arange(0, triton.next_power_of_2(KEYS * DIM))[None, :]
         inside = (t < length) & (every < KEYS * DIM)
-        values = load_parts(qkv + t * WIDTH + (QUERIES + KEYS) * DIM + every, inside, part_stride, PARTS)
-    keep_order()
+        values = load_partials(qkv + t * WIDTH + (QUERIES + KEYS) * DIM + every, inside, partial_stride, PARTIALS)
+    scheduling_fence()
     q_low, q_high = rotated(q, q_cos, q_sin, DTYPE)
     k_low, k_high = rotated(k, cos, sin, DTYPE)
     if out_scales is not None:  # A mix of values is no larger than they are, so all heads agree on a scale.
@@ -79,20 +79,20 @@ def _local(
     tl.store(out + at, attended, wanted)
 
 
-def _cut(sequences: int) -> tuple[int, int]:
-    """The most heads for each program and its warps, as timed on an H100."""
+def _launch_shape(sequences: int) -> tuple[int, int]:
+    """The most heads for each program, and its warps, as timed on an H100."""
     return (1, 4) if sequences <= 16 else (2, 2) if sequences <= 64 else (4, 4)
 
 
 def local_attention(
-    launch: Launcher, qkv: Tensor, heads: Heads, length: int, kept: slice, rounded: bool = False, reserve: int = 0
-) -> Rows:
-    parts, rows, width = qkv.shape
+    launch: Launcher, qkv: Tensor, heads: Heads, length: int, kept: slice, rounded: bool = False, smem_kib: int = 0
+) -> GemmInput:
+    partials, rows, width = qkv.shape
     sequences, count, group = rows // length, kept.stop - kept.start, heads.queries // heads.keys
-    most_heads, warps = _cut(sequences)
+    most_heads, warps = _launch_shape(sequences)
     together = min(group & -group, most_heads)
     values = qkv.new_empty((sequences * count, heads.queries * heads.dim), dtype=FP8 if rounded else qkv.dtype)
-    out = Rows(values, qkv.new_empty(len(values), dtype=torch.float32) if rounded else None)
+    out = GemmInput(values, qkv.new_empty(len(values), dtype=torch.float32) if rounded else None)
     launch(
         _local,
         (heads.queries // together, sequences),
@@ -102,9 +102,9 @@ def local_attention(
         DIM=heads.dim,
         SPAN=max(16, triton.next_power_of_2(length)),
         HEADS=together,
-        PARTS=parts,
-        reserve=reserve,
+        PARTIALS=partials,
+        smem_kib=smem_kib,
         num_warps=warps,
-        maxnreg=most_registers(warps),
+        maxnreg=max_registers(warps),
     )
     return out

@@ -1,9 +1,9 @@
-"""Reading heads straight from QKV parts, with RoPE."""
+"""Reading heads straight from the QKV partials, with RoPE."""
 
 import triton
 import triton.language as tl
 
-from vox8.ops.triton.rows import added, load_parts
+from vox8.ops.triton.norm import added, load_partials
 
 
 @triton.jit
@@ -16,12 +16,20 @@ def angles(rope: tl.tensor, positions: tl.tensor, HALF: tl.constexpr) -> tuple[t
 
 
 @triton.jit
-def load_halves(at: tl.tensor, mask: tl.tensor, part_stride: tl.tensor, PARTS: tl.constexpr) -> tl.tuple:
-    """The parts of the heads whose first halves are at `at`."""
-    return load_parts(at, mask, part_stride, PARTS), load_parts(at + at.shape[-1], mask, part_stride, PARTS)
+def load_halves(at: tl.tensor, mask: tl.tensor, partial_stride: tl.tensor, PARTIALS: tl.constexpr) -> tl.tuple:
+    """The partials of both halves of the heads at `at`."""
+    return load_partials(at, mask, partial_stride, PARTIALS), load_partials(
+        at + at.shape[-1], mask, partial_stride, PARTIALS
+    )
 
 
 @triton.jit
-def rotated(halves: tl.tuple, cos: tl.tensor, sin: tl.tensor, DTYPE: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+def rotated(
+    halves: tl.tuple, cos: tl.tensor, sin: tl.tensor, DTYPE: tl.constexpr, gain: tl.tensor = None, eps: tl.tensor = None
+) -> tuple[tl.tensor, tl.tensor]:
+    """Both halves after RoPE. With `gain`, each head is RMS-normed and scaled first."""
     low, high = added(halves[0]), added(halves[1])
+    if gain is not None:
+        factor = gain * tl.rsqrt(tl.sum(low * low + high * high, 1) / (2 * low.shape[1]) + eps)[:, None]
+        low, high = low * factor, high * factor
     return (low * cos - high * sin).to(DTYPE), (high * cos + low * sin).to(DTYPE)

@@ -5,10 +5,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from vox8.ops.mixture import Route, Router
+from vox8.ops.moe import Route, Router
 from vox8.ops.triton.launch import Launcher
-from vox8.ops.triton.ordering import admit_next, await_inputs
-from vox8.ops.triton.rows import sum_parts
+from vox8.ops.triton.norm import sum_partials
+from vox8.ops.triton.pdl import pdl_launch_dependents, pdl_wait
 
 
 @triton.jit
@@ -32,15 +32,15 @@ def _route(
     chosen: tl.tensor,
     shares: tl.tensor,
     states: tl.tensor,
-    part_stride: tl.tensor,
+    partial_stride: tl.tensor,
     eps: tl.tensor,
     WIDTH: tl.constexpr,
     EXPERTS: tl.constexpr,
     CHOICES: tl.constexpr,
-    PARTS: tl.constexpr,
-    OVERLAP: tl.constexpr,
+    PARTIALS: tl.constexpr,
+    PDL: tl.constexpr,
 ) -> None:
-    admit_next(OVERLAP)
+    pdl_launch_dependents(PDL)
     row, i, e = tl.program_id(0), tl.arange(0, WIDTH), tl.arange(0, EXPERTS)
     square = i[:, None] * WIDTH + i[None, :]
     w1, w2, w3 = tl.load(first + square), tl.load(second + square), tl.load(scores + e[:, None] * WIDTH + i[None, :])
@@ -48,8 +48,8 @@ def _route(
     sway = tl.load(balance + e)
     if earlier is not None:
         kept = tl.load(carry + i)
-    await_inputs(OVERLAP)
-    state += sum_parts(projected + row * WIDTH + i, i < WIDTH, part_stride, PARTS)
+    pdl_wait(PDL)
+    state += sum_partials(projected + row * WIDTH + i, i < WIDTH, partial_stride, PARTIALS)
     if earlier is not None:
         state += kept * tl.load(earlier + row * WIDTH + i)
     tl.store(states + row * WIDTH + i, state)
@@ -68,7 +68,7 @@ def _route(
 
 
 def route(launch: Launcher, projected: Tensor, router: Router, earlier: Tensor | None, chosen: Tensor) -> Route:
-    parts, rows, width = projected.shape
+    partials, rows, width = projected.shape
     result = Route(chosen, *(chosen.new_empty(shape, dtype=torch.float32) for shape in (chosen.shape, (rows, width))))
     first, second = router.first, router.second
     launch(
@@ -79,7 +79,7 @@ def route(launch: Launcher, projected: Tensor, router: Router, earlier: Tensor |
         WIDTH=width,
         EXPERTS=len(router.balance),
         CHOICES=chosen.shape[1],
-        PARTS=parts,
+        PARTIALS=partials,
         # Threads that hold one product each would fuse it into their sums differently, and race to store them.
         num_warps=4 if width > 32 else 1,
     )

@@ -5,9 +5,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from vox8.ops.sampling import COLDEST, Draws, Sampler
+from vox8.ops.sampling import COLDEST, Sampler, SampleRows
 from vox8.ops.triton.launch import Launcher
-from vox8.ops.triton.ordering import admit_next, await_inputs
+from vox8.ops.triton.pdl import pdl_launch_dependents, pdl_wait
 
 _COLDEST = tl.constexpr(COLDEST)
 
@@ -39,7 +39,7 @@ def _sample(
     IDS: tl.constexpr,
     BLOCK: tl.constexpr,
     SETTINGS: tl.constexpr,
-    OVERLAP: tl.constexpr,
+    PDL: tl.constexpr,
 ) -> None:
     row, book, books, i = tl.program_id(0), tl.program_id(1), tl.num_programs(1), tl.arange(0, BLOCK)
     # All of this was written by uploads, or by an earlier step.
@@ -49,7 +49,7 @@ def _sample(
     penalty, window = tl.where(book < tl.load(mine + 6), tl.load(mine + 4), 1.0), tl.load(mine + 5)
     chance = tl.load(chances + (slot * context + position) * books + book)
     recent = tl.load(history + i, inside, 0) >= position - window.to(tl.int32)
-    await_inputs(OVERLAP)
+    pdl_wait(PDL)
 
     at = (row * books + book) * IDS + i
     z = cap * (2 * tl.sigmoid(tl.load(raw + at, inside, 0.0) * (2 / cap)) - 1)
@@ -82,11 +82,11 @@ def _embed(
     BOOKS: tl.constexpr,
     IDS: tl.constexpr,
     BLOCK: tl.constexpr,
-    OVERLAP: tl.constexpr,
+    PDL: tl.constexpr,
 ) -> None:
     row, columns = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
-    await_inputs(OVERLAP)
-    admit_next(OVERLAP)
+    pdl_wait(PDL)
+    pdl_launch_dependents(PDL)
     codes, inside = latest + tl.load(slots + row) * BOOKS, columns < WIDTH
     total = tl.load(tables + extra * WIDTH + columns, inside).to(tl.float32)
     for book in tl.static_range(BOOKS):
@@ -94,7 +94,7 @@ def _embed(
     tl.store(out + row * WIDTH + columns, total, inside)
 
 
-def sample(launch: Launcher, raw: Tensor, sampler: Sampler, rows: Draws) -> None:
+def sample(launch: Launcher, raw: Tensor, sampler: Sampler, rows: SampleRows) -> None:
     count, books, ids = rows.logits.shape
     launch(
         _sample,

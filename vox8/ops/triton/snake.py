@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from vox8.ops.triton.launch import Launcher
-from vox8.ops.triton.ordering import await_inputs
+from vox8.ops.triton.pdl import pdl_wait
 
 _BLOCK = 1024
 
@@ -19,11 +19,11 @@ def _snake(
     length: tl.tensor,
     size: tl.tensor,
     BLOCK: tl.constexpr,
-    OVERLAP: tl.constexpr,
+    PDL: tl.constexpr,
 ) -> None:
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     alpha = tl.load(alphas + at // length, at < size)
-    await_inputs(OVERLAP)
+    pdl_wait(PDL)
     values = tl.load(x + at, at < size)
     wave = tl.sin(alpha * values)
     tl.store(out + at, values + wave * wave / (alpha + 1e-9), at < size)

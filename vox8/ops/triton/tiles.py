@@ -1,4 +1,4 @@
-"""How each product is cut up: as measured on an H100 for the published shapes, and by a rule everywhere else."""
+"""Choosing a GEMM's tile: from the table measured on an H100 for the published shapes, else by a rule."""
 
 import functools
 import json
@@ -9,82 +9,80 @@ import torch
 from triton import cdiv, next_power_of_2
 
 from vox8.ops.operands import FP8, Linear
-from vox8.ops.triton.launch import Card
-from vox8.ops.triton.product import Tile
+from vox8.ops.triton.gemm import Tile
+from vox8.ops.triton.launch import GpuInfo
 
-MEASURED_FILE = Path(__file__).with_name("hopper_tiles.json")  # written by `python -m benchmarks.tune`
+HOPPER_TILES_FILE = Path(__file__).with_name("hopper_tiles.json")  # written by `python -m benchmarks.tune`
 
-# "whole" needs the full sum in one program, and "gated" else takes one more kernel. "normed" feeds attention, and
-# "parts" the next norm.
-Role = Literal["whole", "gated", "normed", "parts"]
-MOST_PARTS = {"whole": 1, "gated": 1, "normed": 4, "parts": 16}
+# What reads a GEMM's result. "whole" needs the full sum, and "gated" takes one more kernel under split-K. Attention
+# sums the partials of "qkv", and the next norm those of "residual".
+Role = Literal["whole", "gated", "qkv", "residual"]
+MAX_SPLIT_K = {"whole": 1, "gated": 1, "qkv": 4, "residual": 16}
 
 _SMALLEST_SHARED_MEMORY = 99 * 1024  # for one program, on RTX 30, 40 and 50 cards
 
 
-def is_measured(card: Card) -> bool:
-    """An H100 SXM or an H200. With fewer processors, programs that reserve one each would have to take turns."""
-    return card.capability == 90 and card.overlaps and card.processors >= 132
+def is_132_sm_hopper(gpu: GpuInfo) -> bool:
+    """Whether this is an H100 SXM or an H200. With fewer SMs, programs that reserve one each would take turns."""
+    return gpu.capability == 90 and gpu.has_pdl and gpu.sms >= 132
 
 
-def choose_tile(card: Card, role: Role, rows: int, linear: Linear) -> Tile:
-    if card.capability == 90 and card.has_fp8:
-        for measured_rows, tile in _measured().get(product_name(role, linear), ()):
-            if rows <= measured_rows <= 3 * rows and (tile.rows > 1 or rows == 1):
+def choose_tile(gpu: GpuInfo, role: Role, rows: int, linear: Linear) -> Tile:
+    if gpu.capability == 90 and gpu.has_fp8:
+        for measured_rows, tile in _measured().get(gemm_name(role, linear), ()):
+            if rows <= measured_rows <= 3 * rows and (tile.block_m > 1 or rows == 1):
                 return tile
-    return tile_by_rule(card, role, rows, linear)
+    return tile_by_rule(gpu, role, rows, linear)
 
 
-def product_name(role: Role, linear: Linear) -> str:
+def gemm_name(role: Role, linear: Linear) -> str:
     kind = "static" if linear.input_scale is not None else f"{fp8_terms(linear)} terms"
     return f"{role} {linear.weight.shape[0]}x{linear.weight.shape[1]} {kind}"
 
 
 def fp8_terms(linear: Linear) -> int:
-    """Two terms are as exact as BF16, and spare the kernel from widening every weight."""
+    """FP8 rows for each input row. Two are as exact as BF16, and spare the kernel from widening every weight."""
     if linear.weight.dtype != FP8:
         return 0
     return 1 if linear.fp8_input or linear.input_scale is not None else 2
 
 
-def tile_by_rule(card: Card, role: Role, rows: int, linear: Linear) -> Tile:
-    """About one program for each processor, or large tiles where there is work for more."""
+def tile_by_rule(gpu: GpuInfo, role: Role, rows: int, linear: Linear) -> Tile:
+    """A tile that gives about one program for each SM, or a large one where there is work for more."""
     (outputs, inputs), weight_bytes = linear.weight.shape, linear.weight.element_size()
-    terms = fp8_terms(linear) if card.has_fp8 else 0
+    terms = fp8_terms(linear) if gpu.has_fp8 else 0
     if terms != 1 and (rows == 1 or (rows <= 8 and outputs <= 64)):
-        parts = cdiv(inputs, 2048) if MOST_PARTS[role] > 1 else 1
-        if (span := next_power_of_2(cdiv(inputs, parts))) <= 4096:
-            return Tile(1, 4, span, parts)
+        split_k = cdiv(inputs, 2048) if MAX_SPLIT_K[role] > 1 else 1
+        if (span := next_power_of_2(cdiv(inputs, split_k))) <= 4096:
+            return Tile(1, 4, span, split_k)
 
     rows *= terms or 1
-    # A lone BF16 product takes a float32 input, whose large tiles would not fit.
+    # A "whole" BF16 GEMM takes a float32 input, whose large tiles would not fit.
     largest = 64 if rows <= 200 or (role == "whole" and linear.weight.dtype != torch.float16) else 128
-    height = min(largest, max(16, next_power_of_2(rows)))
-    wide = (
-        largest == 128 and cdiv(rows, height) * cdiv(outputs, 128) * min(2, MOST_PARTS[role]) >= 0.7 * card.processors
-    )
-    width = min(128 if wide else 64, max(16, next_power_of_2(outputs)))
-    depth = min(128 if terms or height <= 32 else 64, max(32, next_power_of_2(inputs)))
-    if role == "whole" and not terms:  # It has no parts to spread over the card.
-        while cdiv(rows, height) * cdiv(outputs, width) < card.processors / 2 and max(height, width) > 16:
-            height, width = (height // 2, width) if height >= width else (height, width // 2)
-            depth = max(depth, min(8192 // (height + width) // 128 * 128, next_power_of_2(inputs)))
-    parts, programs = 1, cdiv(rows, height) * cdiv(outputs, width)
+    block_m = min(largest, max(16, next_power_of_2(rows)))
+    wide = largest == 128 and cdiv(rows, block_m) * cdiv(outputs, 128) * min(2, MAX_SPLIT_K[role]) >= 0.7 * gpu.sms
+    block_n = min(128 if wide else 64, max(16, next_power_of_2(outputs)))
+    block_k = min(128 if terms or block_m <= 32 else 64, max(32, next_power_of_2(inputs)))
+    if role == "whole" and not terms:  # It has no split-K to fill the GPU with.
+        while cdiv(rows, block_m) * cdiv(outputs, block_n) < gpu.sms / 2 and max(block_m, block_n) > 16:
+            block_m, block_n = (block_m // 2, block_n) if block_m >= block_n else (block_m, block_n // 2)
+            block_k = max(block_k, min(8192 // (block_m + block_n) // 128 * 128, next_power_of_2(inputs)))
+    split_k, programs = 1, cdiv(rows, block_m) * cdiv(outputs, block_n)
     while (
-        2 * parts <= MOST_PARTS[role] and 2 * parts * programs <= 1.3 * card.processors and inputs % (512 * parts) == 0
+        2 * split_k <= MAX_SPLIT_K[role] and 2 * split_k * programs <= 1.3 * gpu.sms and inputs % (512 * split_k) == 0
     ):
-        parts *= 2
-    stage_bytes = depth * (width * weight_bytes + height * (1 if terms else 4 if role == "whole" else 2))
+        split_k *= 2
+    stage_bytes = block_k * (block_n * weight_bytes + block_m * (1 if terms else 4 if role == "whole" else 2))
     stages = 4 if 4 * stage_bytes <= _SMALLEST_SHARED_MEMORY else 3
-    weights_first = height < 64 or (weight_bytes == 1 and terms != 1)
-    warps = 8 if height * width > 8192 else 4
-    late = role == "whole"  # Else the vocoder's kernels pile up on the processors, in the way of the LMs' beside them.
-    registers = 128 if card.capability == 90 and terms == 1 and warps == 8 else None  # Two then fit on a processor.
-    prefetch = rows <= 1024 and depth * parts < inputs
-    return Tile(height, width, depth, parts, warps, stages, terms, weights_first, late, prefetch, registers)
+    swap_ab = block_m < 64 or (weight_bytes == 1 and terms != 1)
+    warps = 8 if block_m * block_n > 8192 else 4
+    late = role == "whole"  # Else the vocoder's kernels pile up on the SMs, in the way of the LMs' beside them.
+    registers = 128 if gpu.capability == 90 and terms == 1 and warps == 8 else None  # Two then fit on a SM.
+    prefetch = rows <= 1024 and block_k * split_k < inputs
+    return Tile(block_m, block_n, block_k, split_k, warps, stages, terms, swap_ab, late, prefetch, registers)
 
 
 @functools.cache
 def _measured() -> dict[str, list[tuple[int, Tile]]]:
-    table = json.loads(MEASURED_FILE.read_text())
-    return {name: sorted((int(rows), Tile(*tile)) for rows, tile in tiles.items()) for name, tiles in table.items()}
+    table = json.loads(HOPPER_TILES_FILE.read_text())
+    return {name: sorted((int(rows), Tile(**tile)) for rows, tile in tiles.items()) for name, tiles in table.items()}

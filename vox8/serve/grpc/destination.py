@@ -9,19 +9,20 @@ import contextlib
 import logging
 import os
 import re
-import wave
 from collections.abc import AsyncIterable, Iterator
 from pathlib import Path
 
+from vox8.audio.encode import FORMATS
+from vox8.audio.pcm import Samples
 from vox8.errors import InvalidInput, Vox8Error
-from vox8.files import draft_of
 from vox8.serve.grpc import host_files
-from vox8.serve.grpc.collection import watch_collection
+from vox8.serve.grpc.dst_watcher import watch_dst
+from vox8.system.files import draft_of
 
 log = logging.getLogger(__name__)
 
 _HOST_NAME = re.compile(host_files.LOCAL_DST)
-_BYTES_A_WRITE = 1 << 20
+_SAMPLES_A_WRITE = 1 << 19
 
 
 class Contested(Vox8Error):
@@ -35,24 +36,30 @@ class Destination:
         self.placeholder = placeholder  # the file is the empty one that we made
         self.calls = 0
         self._turn = asyncio.Lock()
-        self._collected: asyncio.Future[bool] | None = None
+        self._read_by_host: asyncio.Future[bool] | None = None
 
-    async def write(self, sample_rate: int, chunks: AsyncIterable[bytes]) -> None:
+    async def write(self, sample_rate: int, chunks: AsyncIterable[Samples]) -> None:
         """Replaces the file in one step. The disk is written from a thread, so that a slow one delays no stream."""
         with draft_of(self.path) as draft:
-            with draft.open("xb") as file, wave.open(file, "wb") as wav:
-                wav.setparams((1, 2, sample_rate, 0, "NONE", ""))
-                held = bytearray()
+            with draft.open("xb") as file:
+                wav, held, size = FORMATS["wav"].encoder(file, sample_rate), list[Samples](), 0
+
+                def write_held(last: bool) -> None:
+                    for chunk in held:
+                        wav.write(chunk)
+                    if last:
+                        wav.close()
+
                 async for chunk in chunks:
-                    held += chunk
-                    if len(held) >= _BYTES_A_WRITE:
-                        await asyncio.to_thread(wav.writeframesraw, held)
-                        held = bytearray()
-                await asyncio.to_thread(wav.writeframes, held)
+                    held.append(chunk)
+                    if (size := size + len(chunk)) >= _SAMPLES_A_WRITE:
+                        await asyncio.to_thread(write_held, False)
+                        held, size = [], 0
+                await asyncio.to_thread(write_held, True)
             async with self._turn:
-                if self._collected and not await asyncio.shield(self._collected):
+                if self._read_by_host and not await asyncio.shield(self._read_by_host):
                     raise Contested(self.path)
-                self._collected = watch_collection(self.path) if self.calls > 1 else None
+                self._read_by_host = watch_dst(self.path) if self.calls > 1 else None
                 draft.replace(self.path)
                 self.placeholder = False
 
@@ -60,6 +67,10 @@ class Destination:
 class Destinations:
     def __init__(self) -> None:
         self._open: dict[Path, Destination] = {}
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._open)
 
     @contextlib.contextmanager
     def reserve(self, dst: str) -> Iterator[Destination]:

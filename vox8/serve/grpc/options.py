@@ -6,7 +6,7 @@ from vox8.settings import Options
 
 
 class BackendOptions(Options):
-    """vox8's own. docs/localai.md describes them."""
+    """The backend's own options, which docs/localai.md describes."""
 
     clip_dirs: str = Field(default="", description="More folders whose clips a caller may name, separated by `:`.")
     staged_clips: bool = Field(default=True, description="`false` admits only voice profiles from a frontend.")

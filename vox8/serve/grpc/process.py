@@ -11,9 +11,9 @@ from typing import NoReturn
 
 import grpc
 
-from vox8.serve.grpc.residence import Residence
 from vox8.serve.grpc.service import Backend
-from vox8.signals import TERMINATION_SIGNALS
+from vox8.serve.model_host import ModelHost
+from vox8.system.signals import TERMINATION_SIGNALS
 
 log = logging.getLogger(__name__)
 
@@ -30,14 +30,14 @@ _UNITS = {"ms": 0.001, "s": 1, "": 1, "m": 60}
 
 def serve(address: str) -> NoReturn:
     loops = importlib.import_module("uvloop") if importlib.util.find_spec("uvloop") else asyncio
-    status = loops.new_event_loop().run_until_complete(_serve(address, Residence()))
+    status = loops.new_event_loop().run_until_complete(_serve(address, ModelHost()))
     logging.shutdown()
     os._exit(status)  # A thread may be in a load or in a hung GPU call, and an orderly exit would wait for it.
 
 
-async def _serve(address: str, residence: Residence) -> int:
+async def _serve(address: str, host: ModelHost) -> int:
     token = os.environ.get("LOCALAI_GRPC_AUTH_TOKEN", "")
-    backend = Backend(residence, token)
+    backend = Backend(host, token)
     server = grpc.aio.server(handlers=[backend.handlers()], options=_SERVER_OPTIONS)
     try:
         port = server.add_insecure_port(address)
@@ -48,11 +48,11 @@ async def _serve(address: str, residence: Residence) -> int:
     for number in (signal.SIGINT, *TERMINATION_SIGNALS):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores it
             asyncio.get_running_loop().add_signal_handler(number, told.set)
-    watches = [asyncio.create_task(watch) for watch in (told.wait(), _device_lost(residence), _orphaned(os.getppid()))]
+    watches = [asyncio.create_task(watch) for watch in (told.wait(), _device_lost(host), _orphaned(os.getppid()))]
     await server.start()
-    host = address.rpartition(":")[0]
-    log.info("listening on %s:%d", host, port)
-    if not token and not host.startswith(("127.", "localhost", "[::1]", "unix")):
+    name = address.rpartition(":")[0]
+    log.info("listening on %s:%d", name, port)
+    if not token and not name.startswith(("127.", "localhost", "[::1]", "unix")):
         log.warning("LOCALAI_GRPC_AUTH_TOKEN is not set: whoever reaches this port can read and write files as us")
     await asyncio.wait(watches, return_when=asyncio.FIRST_COMPLETED)
     await server.stop(_GRACE_SECONDS if told.is_set() else 1)
@@ -61,9 +61,9 @@ async def _serve(address: str, residence: Residence) -> int:
     return 0 if told.is_set() else 1
 
 
-async def _device_lost(residence: Residence) -> None:
-    """The host keeps a live process however it fails, and replaces a dead one."""
-    while not (residence.engine and residence.engine.scheduler.lost.is_set()):
+async def _device_lost(host: ModelHost) -> None:
+    """Returns when the GPU has failed. LocalAI keeps a live process however it fails, and replaces a dead one."""
+    while not host.lost:
         await asyncio.sleep(_POLL_SECONDS)
     log.critical("exiting, because the GPU needs a new process")
 
@@ -78,7 +78,7 @@ async def _orphaned(parent: int) -> None:
 
 
 def parent_watch_interval(environment: Mapping[str, str]) -> float | None:
-    """In seconds, by the host's own variables. None turns the watch off."""
+    """Seconds between checks on the parent process, by LocalAI's variables. None turns the watch off."""
     if environment.get("LOCALAI_BACKEND_PARENT_WATCH", "").strip().lower() in ("false", "0", "no", "off"):
         return None
     given = _DURATION.fullmatch(environment.get("LOCALAI_BACKEND_PARENT_WATCH_INTERVAL", "").strip())

@@ -14,7 +14,7 @@ from typing import Any
 
 from vox8.errors import Vox8Error
 from vox8.serve.grpc import host_files
-from vox8.serve.grpc.collection import PATIENCE_SECONDS
+from vox8.serve.grpc.dst_watcher import PATIENCE_SECONDS
 
 log = logging.getLogger(__name__)
 

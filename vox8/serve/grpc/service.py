@@ -1,33 +1,44 @@
 """The six calls of the backend protocol."""
 
 import asyncio
-import contextlib
 import hmac
 import json
 import logging
 import re
-import traceback
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from traceback import format_tb
+from typing import Any, NamedTuple
 
 import grpc
 from grpc import StatusCode
 from grpc.aio import ServicerContext
 
 from vox8.audio.pcm import pcm16
-from vox8.engine import Engine
-from vox8.errors import Cancelled, DeviceLost, InvalidInput, Overloaded, Vox8Error
-from vox8.request import Request
+from vox8.engine.speech import Speech
+from vox8.errors import Cancelled, DeviceLost, InvalidInput, NotLoaded, Overloaded, Vox8Error
 from vox8.serve.grpc import wire
+from vox8.serve.grpc.clip_access import allowed_clips, read_yaml_voices
 from vox8.serve.grpc.destination import Contested, Destinations
 from vox8.serve.grpc.reply_lock import ReplyLock
-from vox8.serve.grpc.residence import NotLoaded, Residence, WrongModel
-from vox8.serve.grpc.translate import load_order, speech_request
-from vox8.serve.grpc.wav_limit import pcm_within_limit
-from vox8.speech import Speech
+from vox8.serve.grpc.translate import LoadRequest, load_request, speech_request
+from vox8.serve.grpc.wav_limit import within_wav_limit
+from vox8.serve.model_host import ModelHost, ModelSpec
+from vox8.system.allowed_paths import AllowedPaths
 
 log = logging.getLogger(__name__)
+
+
+class WrongModel(Vox8Error):
+    """The call is meant for another model. LocalAI's router looks for the message "model identity mismatch"."""
+
+
+class _Loaded(NamedTuple):
+    """What LocalAI said of the model that the host holds."""
+
+    load: LoadRequest
+    identity: str
+    clips: AllowedPaths
+
 
 _STATUS = {
     InvalidInput: StatusCode.INVALID_ARGUMENT,
@@ -42,22 +53,21 @@ _STATUS = {
 _ROUTER_PHRASES = re.compile("model not loaded|model identity mismatch", re.IGNORECASE)
 _LONGEST_DETAIL = 600  # characters: percent-encoded, they still fit gRPC's 8 KiB of metadata
 _LONGEST_REPLY = 1 << 20  # bytes, well under a gRPC client's default limit
-_QUICK_CHARACTERS = 2000
 _FREE_SECONDS = 4  # The host gives Free 5.
 
 
 class Backend:
-    def __init__(self, residence: Residence, token: str = "") -> None:
-        self._residence = residence
+    def __init__(self, host: ModelHost, token: str = "") -> None:
+        self._host = host
         self._authorization = f"Bearer {token}".encode() if token else None
         self._destinations = Destinations()
         self._reply_lock = ReplyLock()
-        self._submitters = ThreadPoolExecutor(8, "vox8-submit")  # A new voice holds one while it is encoded.
+        self._loaded: _Loaded | None = None
 
     @property
     def busy(self) -> bool:
         """Whether an exit now could leave a call's files behind, or give up the reply lock too soon."""
-        return self._residence.busy or self._reply_lock.held
+        return self._destinations.busy or self._reply_lock.held
 
     def handlers(self) -> grpc.GenericRpcHandler:
         return wire.handlers(lambda name: self._guarded(name, getattr(self, name)))
@@ -70,24 +80,20 @@ class Backend:
         return await asyncio.shield(self._load(message))
 
     async def TTS(self, message: Any, context: ServicerContext) -> Any:
-        with self._residence.call(message.ModelIdentity) as model:
-            request, options = speech_request(message, model.clips, whole=True), model.order.backend
-            try:
-                with self._destinations.reserve(message.dst) as destination:
-                    with await self._submit(model.engine, request) as speech:
-                        audio = pcm_within_limit(speech, request.text, _speed(model.engine, request))
-                        await destination.write(speech.sample_rate, audio)
-                    lock_file = model.order.path_of(options.reply_lock) if options.reply_lock else None
-                    await self._reply_lock.acquire(destination.path, lock_file, options.reply_gap)
-            except OSError as error:
-                raise Vox8Error(f"cannot write {message.dst}: {error.strerror}") from None
+        load, _, clips = self._loaded_for(message)
+        request, options = speech_request(message, clips, whole=True), load.backend
+        try:
+            with self._destinations.reserve(message.dst) as destination:
+                async with self._host.submit(request) as speech:
+                    await destination.write(speech.sample_rate, within_wav_limit(speech, request.text))
+                lock_file = load.path_of(options.reply_lock) if options.reply_lock else None
+                await self._reply_lock.acquire(destination.path, lock_file, options.reply_gap)
+        except OSError as error:
+            raise Vox8Error(f"cannot write {message.dst}: {error.strerror}") from None
         return wire.Result(success=True, message="; ".join([f"seed {speech.seed}", *speech.notes]))
 
     async def TTSStream(self, message: Any, context: ServicerContext) -> None:
-        with (
-            self._residence.call(message.ModelIdentity) as model,
-            await self._submit(model.engine, speech_request(message, model.clips, whole=False)) as speech,
-        ):
+        async with self._host.submit(speech_request(message, self._loaded_for(message).clips, whole=False)) as speech:
             first = True
             async for chunk in speech:
                 audio = pcm16(chunk)
@@ -97,11 +103,11 @@ class Backend:
                     await context.write(wire.Reply(message=header, audio=audio[start : start + _LONGEST_REPLY]))
 
     async def Status(self, message: Any, context: ServicerContext) -> Any:
-        """The protocol has no field for text, so the path in use is told in the breakdown's keys."""
-        states, engine = wire.StatusResponse, self._residence.engine
+        """Reports memory and load. The protocol has no field for text, so the path in use is in the keys."""
+        states, engine = wire.StatusResponse, self._host.engine
         if engine is None:
-            return states(state=states.BUSY if self._residence.loading else states.UNINITIALIZED)
-        info, load, memory = engine.info, engine.scheduler.load(), engine.runner.memory()
+            return states(state=states.BUSY if self._host.loading else states.UNINITIALIZED)
+        info, load, memory = engine.info, engine.scheduler.stats(), engine.runner.memory()
         breakdown = {
             **memory,
             "open requests": load.requests,
@@ -117,30 +123,30 @@ class Backend:
 
     async def Free(self, message: Any, context: ServicerContext) -> Any:
         try:
-            await asyncio.wait_for(asyncio.shield(self._residence.free()), _FREE_SECONDS)
+            await asyncio.wait_for(asyncio.shield(self._host.free()), _FREE_SECONDS)
         except asyncio.TimeoutError:
             return wire.Result(success=True, message="the model is freed when its open calls end")
         return wire.Result(success=True)
 
     async def _load(self, message: Any) -> Any:
         try:
-            await self._residence.load(load_order(message), message.Model)
+            load = load_request(message)
+            voices = await asyncio.to_thread(list[str], read_yaml_voices(load.models_folder, message.Model))
+            engine = await self._host.load(ModelSpec(load.model, load.options))
+            self._loaded = _Loaded(load, message.Model, allowed_clips(load, engine, voices))
             return wire.Result(success=True)
         except Exception as error:
             reason = str(error) if isinstance(error, Vox8Error) else f"{type(error).__name__}: {error}"
             log.error("the load failed: %s", reason, exc_info=not isinstance(error, Vox8Error))
-        await self._residence.sweep()  # Only now is the traceback gone, and the tensors that it held.
-        return wire.Result(success=False, message=reason.encode(errors="replace").decode())
+            return wire.Result(success=False, message=reason.encode(errors="replace").decode())
 
-    async def _submit(self, engine: Engine, request: Request) -> Speech:
-        if len(request.text) < _QUICK_CHARACTERS and not engine.may_block(request):
-            return engine.submit(request)  # A trip through a thread would cost more than the work.
-        submitting = self._submitters.submit(engine.submit, request)
-        try:
-            return await asyncio.wrap_future(submitting)
-        except asyncio.CancelledError:
-            submitting.add_done_callback(_close_abandoned)
-            raise
+    def _loaded_for(self, message: Any) -> _Loaded:
+        if not (self._loaded and self._host.engine):
+            raise NotLoaded("model not loaded")
+        wanted, identity = message.ModelIdentity, self._loaded.identity
+        if wanted and identity and wanted != identity:
+            raise WrongModel(f"model identity mismatch: {identity!r} is loaded, not {wanted!r:.200}")
+        return self._loaded
 
     def _guarded(self, name: str, method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
         """Checks the token, and turns a failure into a status. An error's message may quote the caller: no log."""
@@ -159,7 +165,7 @@ class Backend:
                 if context.done():  # The caller left during a write.
                     return None
                 code, detail = StatusCode.INTERNAL, f"{type(error).__name__}: {error}"
-                log.error("%s failed with %s\n%s", name, type(error).__name__, _frames(error))
+                log.error("%s failed with %s\n%s", name, type(error).__name__, "".join(format_tb(error.__traceback__)))
             return await context.abort(code, detail[:_LONGEST_DETAIL].encode(errors="replace").decode())
 
         return call
@@ -170,19 +176,6 @@ def _stream_header(speech: Speech) -> bytes:
     return json.dumps({"sample_rate": speech.sample_rate, "seed": speech.seed, **notes}).encode()
 
 
-def _speed(engine: Engine, request: Request) -> float:
-    return engine.defaults.updated({"speed": request.options.get("speed", engine.defaults.speed)}).speed
-
-
-def _close_abandoned(submitted: "Future[Speech]") -> None:
-    with contextlib.suppress(Exception):
-        submitted.result().close()
-
-
 def _carries(context: ServicerContext, authorization: bytes) -> bool:
     sent = (value for key, value in context.invocation_metadata() or () if key == "authorization")
     return hmac.compare_digest(next(sent, "").encode(), authorization)
-
-
-def _frames(error: Exception) -> str:
-    return "".join(traceback.format_tb(error.__traceback__))

@@ -8,18 +8,19 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from vox8.allowed_paths import AllowedPaths
 from vox8.errors import InvalidInput
+from vox8.models.registry import DEFAULT_MODEL, AnyLoadOptions, AnySpeechOptions
 from vox8.request import Request
 from vox8.serve.grpc.options import BackendOptions, HostOptions, LlamaOptions
-from vox8.settings import DEFAULT_MODEL, LoadOptions, Options, SpeechOptions, split_options
+from vox8.settings import Options, split_options
+from vox8.system.allowed_paths import AllowedPaths
 
 _ENTRY = re.compile(r"([^:=]*)(?:[:=](.*))?", re.DOTALL)
 _COMPANION_FOLDER = ".artifacts/"  # The host adds an entry that points here for each companion artifact.
 
 
-class LoadOrder(NamedTuple):
-    """Equal orders give the same engine."""
+class LoadRequest(NamedTuple):
+    """A LoadModel message, parsed."""
 
     model: str | Path
     options: Mapping[str, object]
@@ -31,14 +32,14 @@ class LoadOrder(NamedTuple):
         return Path(str(self.options.get("models_dir", "")), os.path.expanduser(name))  # noqa: PTH111 - never raises
 
 
-def load_order(message: Any) -> LoadOrder:
-    """The `options` list wins over `engine_args`, and that over the YAML keys that all backends share."""
+def load_request(message: Any) -> LoadRequest:
+    """Parses ModelOptions. `options` win over `engine_args`, and those over the keys that all backends share."""
     models_folder = _models_folder(message)
     root = models_folder or (Path(message.ModelFile).parent if message.ModelFile else None)
     chosen = _engine_args(message.EngineArgs) | parse_entries(message.Options)
     options = _shared_keys(message, root)
-    options |= _without_host_names(chosen, LoadOptions, SpeechOptions, BackendOptions, LlamaOptions)
-    backend, _, load, speech = split_options(options, BackendOptions, LlamaOptions, LoadOptions, SpeechOptions)
+    options |= _without_host_names(chosen, AnyLoadOptions, AnySpeechOptions, BackendOptions, LlamaOptions)
+    backend, _, load, speech = split_options(options, BackendOptions, LlamaOptions, AnyLoadOptions, AnySpeechOptions)
     options = load | speech
     for name in ("voices_dir", "lora"):
         if root and isinstance(path := options.get(name), str) and path:
@@ -46,30 +47,30 @@ def load_order(message: Any) -> LoadOrder:
     # With no Model, ModelFile may be the models folder itself.
     on_disk = message.ModelFile and Path(message.ModelFile, "" if message.Model else "config.json").exists()
     model = Path(message.ModelFile) if on_disk else message.Model or DEFAULT_MODEL
-    return LoadOrder(model, options, BackendOptions().updated(backend), models_folder)
+    return LoadRequest(model, options, BackendOptions().updated(backend), models_folder)
 
 
 def speech_request(message: Any, clips: AllowedPaths, whole: bool) -> Request:
-    """`params` win over the fields, which may hold nothing but the YAML's defaults."""
+    """Parses a TTSRequest. `params` win over the fields, which may hold nothing but the YAML's defaults."""
     fields = {"voice": message.voice, "language": message.language, "instructions": message.instructions}
     options: dict[str, object] = {name: value for name, value in fields.items() if value}
     if message.params:
-        options |= _without_host_names(dict(message.params), SpeechOptions)
+        options |= _without_host_names(dict(message.params), AnySpeechOptions)
     return Request(message.text, options, allow_paths=clips, whole=whole)
 
 
 def parse_entries(entries: Iterable[str]) -> dict[str, object]:
-    """`name:value`, `name=value`, or a switch's bare name. The last entry of a name wins."""
+    """Parses `name:value`, `name=value`, or a switch's bare name. The last entry of a name wins."""
     values: dict[str, object] = {}
     for entry in filter(str.strip, entries):
         name, value = _ENTRY.findall(entry)[0]
-        if not value.startswith(_COMPANION_FOLDER) or name in SpeechOptions.model_fields:
+        if not value.startswith(_COMPANION_FOLDER) or name in AnySpeechOptions.model_fields:
             values[name.strip()] = value.strip() if name != entry else _switch(name.strip())
     return values
 
 
 def _switch(name: str) -> bool:
-    for table in (HostOptions, BackendOptions, LoadOptions, SpeechOptions):
+    for table in (HostOptions, BackendOptions, AnyLoadOptions, AnySpeechOptions):
         if name in table.model_fields and table.model_fields[name].annotation is not bool:
             raise InvalidInput(f"option {name} needs a value: write {name}:VALUE")
     return True

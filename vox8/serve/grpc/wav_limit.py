@@ -2,18 +2,18 @@
 
 from collections.abc import AsyncIterator
 
-from vox8.audio.pcm import pcm16
+from vox8.audio.pcm import Samples
+from vox8.engine.speech import Speech
 from vox8.errors import InvalidInput
-from vox8.speech import Speech
 from vox8.text.duration import expected_seconds
 
 LARGEST_DATA = 2**32 - 1 - 36  # bytes; the RIFF size also counts 36 of the header
 
 
-async def pcm_within_limit(speech: Speech, text: str, speed: float) -> AsyncIterator[bytes]:
+async def within_wav_limit(speech: Speech, text: str) -> AsyncIterator[Samples]:
     """Raises as soon as the audio so far, plus the audio expected of the remaining text, is too large."""
     bytes_per_second = 2 * speech.sample_rate
-    expected, made = expected_seconds(" ".join(text.split())) / speed * bytes_per_second, 0
+    expected, made = expected_seconds(" ".join(text.split())) / speech.options.speed * bytes_per_second, 0
 
     def check(size: float) -> None:
         if size > LARGEST_DATA:
@@ -25,7 +25,6 @@ async def pcm_within_limit(speech: Speech, text: str, speed: float) -> AsyncIter
 
     check(expected)
     async for chunk in speech:
-        audio = pcm16(chunk)
-        made += len(audio)
+        made += 2 * len(chunk)
         check(made + expected * (1 - speech.progress))
-        yield audio
+        yield chunk

@@ -5,7 +5,6 @@ They are built from its compiled descriptor, because generated modules refuse a 
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import grpc
@@ -25,33 +24,23 @@ StatusResponse: Any = _CLASSES["backend.StatusResponse"]
 TTSRequest: Any = _CLASSES["backend.TTSRequest"]
 
 
-class _Method(NamedTuple):
+class Method(NamedTuple):
     name: str
     request: Any
     response: Any
     streams: bool
 
 
-def _methods() -> Iterator[_Method]:
+def methods() -> Iterator[Method]:
     for method in _FILE.service[0].method:
         request, response = (_CLASSES[name.lstrip(".")] for name in (method.input_type, method.output_type))
-        yield _Method(method.name, request, response, method.server_streaming)
+        yield Method(method.name, request, response, method.server_streaming)
 
 
 def handlers(behaviour: Callable[[str], Callable[..., Any]]) -> grpc.GenericRpcHandler:
     """The server's side. `behaviour` gives the function for a method's name."""
     table = {}
-    for method in _methods():
+    for method in methods():
         kind = grpc.unary_stream_rpc_method_handler if method.streams else grpc.unary_unary_rpc_method_handler
         table[method.name] = kind(behaviour(method.name), method.request.FromString, method.response.SerializeToString)
     return grpc.method_handlers_generic_handler(SERVICE, table)
-
-
-def stub(channel: grpc.Channel | grpc.aio.Channel) -> SimpleNamespace:
-    """The client's side: `stub(channel).TTS(TTSRequest(...))`."""
-    calls = {}
-    for method in _methods():
-        kind = channel.unary_stream if method.streams else channel.unary_unary
-        path = f"/{SERVICE}/{method.name}"
-        calls[method.name] = kind(path, method.request.SerializeToString, method.response.FromString)
-    return SimpleNamespace(**calls)

@@ -14,45 +14,47 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import FileResponse, JSONResponse
 from starlette.staticfiles import StaticFiles
 
-from vox8.errors import InvalidInput, Vox8Error
-from vox8.models.folder import read_config
-from vox8.serve.http.codecs import Codecs
+from vox8.engine.engine import Engine
+from vox8.errors import InvalidInput, Problem, Vox8Error
+from vox8.loading.folder import read_config
+from vox8.models.interface import RunnerInfo
+from vox8.serve.encoders import EncoderPool
 from vox8.serve.http.errors import Refusal, error_response
 from vox8.serve.http.fields import OWN_MODEL, model_names
 from vox8.serve.http.guards import HEALTH_ROUTES, Guards
 from vox8.serve.http.live import Conversation
-from vox8.serve.http.metrics import Metrics
 from vox8.serve.http.options import ServerOptions
-from vox8.serve.http.resident import Resident
 from vox8.serve.http.speech import SPEECH_HEADERS, SpeechRoute
 from vox8.serve.http.voices import voice_routes
+from vox8.serve.model_host import ModelHost
 
 _PAGE = Path(__file__).with_name("page")
 _PAGE_POLICY = "default-src 'self'; media-src blob:; img-src 'self' data:; frame-ancestors 'none'"
 
 
-def create_app(resident: Resident, codecs: Codecs, options: ServerOptions, model: str) -> FastAPI:
+def create_app(host: ModelHost, engine: Engine, encoders: EncoderPool, options: ServerOptions, model: str) -> FastAPI:
+    """The ASGI app. It keeps no reference to `engine`, which the host may unload."""
     app = FastAPI(openapi_url=None)  # Its generated pages load their scripts from outside.
-    metrics, names = Metrics(resident), model_names(resident.info, model)
+    info, names = engine.info, model_names(engine.info, model)
     # The speech routes come first, because routes are tried in order.
     for path, stream_route in (("/v1/audio/speech", False), ("/v1/audio/speech/stream", True)):
-        route: Any = SpeechRoute(resident, metrics, codecs, names, stream_route)
+        route: Any = SpeechRoute(host, encoders, names, stream_route)
         app.add_route(path, route, methods=["POST"])
 
     @app.websocket("/v1/audio/speech/live")
     async def live(socket: WebSocket) -> None:
-        await Conversation(socket, resident, metrics, codecs, names).run()
+        await Conversation(socket, host, encoders, names).run()
 
     async def health(_: Request) -> Response:
-        body = {"status": "error" if resident.lost else "ok", "engine": resident.info.family}
-        return JSONResponse(body, 503 if resident.lost else 200)
+        body = {"status": "error" if host.lost else "ok", "engine": info.family}
+        return JSONResponse(body, 503 if host.lost else 200)
 
     for path in HEALTH_ROUTES:
         app.add_route(path, health)
 
     @app.get("/metrics")
     async def show_metrics() -> Response:
-        return Response(metrics.render(), media_type=CONTENT_TYPE_LATEST)
+        return Response(host.metrics.render(), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/")
     async def page() -> Response:
@@ -60,8 +62,8 @@ def create_app(resident: Resident, codecs: Codecs, options: ServerOptions, model
 
     mimetypes.add_type("text/javascript", ".js")  # Windows' registry may call it plain text, which browsers refuse.
     app.mount("/page", StaticFiles(directory=_PAGE))
-    app.include_router(voice_routes(resident.voices, resident.default_voice_name))
-    _add_model_lists(app, resident)
+    app.include_router(voice_routes(engine.voices, engine.defaults.voice))
+    _add_model_lists(app, host, info)
     for kind in (Vox8Error, HTTPException, RequestValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _answer_error)
     app.add_middleware(Guards, options=options)
@@ -76,13 +78,13 @@ def create_app(resident: Resident, codecs: Codecs, options: ServerOptions, model
     return app
 
 
-def _add_model_lists(app: FastAPI, resident: Resident) -> None:
-    created, folder = int(time.time()), resident.info.folder
+def _add_model_lists(app: FastAPI, host: ModelHost, first: RunnerInfo) -> None:
+    created, folder = int(time.time()), first.folder
     config = read_config(folder) if (folder / "config.json").exists() else {}
 
     @app.get("/v1/models")
     async def openai_models() -> dict[str, Any]:
-        info = resident.info
+        info = host.engine.info if host.engine else first
         model = {"id": OWN_MODEL, "object": "model", "created": created, "owned_by": OWN_MODEL}
         running = {"family": info.family, "device": info.device, "path": info.path}
         return {"object": "list", "data": [model | running | {"fallback_reason": info.fallback_reason}]}
@@ -93,7 +95,7 @@ def _add_model_lists(app: FastAPI, resident: Resident) -> None:
 
     @app.get("/v1/audio/speech/models")
     async def llama_models() -> dict[str, Any]:
-        model = {"id": "voxcpm", "object": "model", "sample_rate": resident.info.sample_rate}
+        model = {"id": "voxcpm", "object": "model", "sample_rate": first.sample_rate}
         return {"object": "list", "data": [model | {name: config.get(name) for name in ("feat_dim", "patch_size")}]}
 
 
@@ -102,6 +104,5 @@ async def _answer_error(request: Request, error: Exception) -> Response:
         message = f"{error.detail}: {request.method} {request.url.path:.100}"
         return error_response(Refusal(error.status_code, "bad_route_or_form", message), error.headers)
     if isinstance(error, RequestValidationError):
-        problem = error.errors()[0]
-        return error_response(InvalidInput(f"{problem['loc'][-1]}: {problem['msg']}"))
+        return error_response(InvalidInput(str(Problem.of(error))))
     return error_response(error)

@@ -5,18 +5,11 @@ from typing import Any
 
 from starlette.responses import JSONResponse
 
-from vox8.errors import Cancelled, DeviceLost, InvalidInput, LoadError, Overloaded, StorageError, Vox8Error
+from vox8.errors import Cancelled, DeviceLost, InvalidInput, LoadError, Overloaded, TooLarge, Vox8Error
 from vox8.voices import VoiceExists
 
-_STATUSES = (
-    (VoiceExists, 409, "voice_exists"),
-    (InvalidInput, 400, "invalid_input"),
-    (Overloaded, 429, "queue_full"),
-    (StorageError, 500, "storage_failed"),
-    (LoadError, 503, "load_failed"),
-    (DeviceLost, 503, "device_lost"),
-    (Cancelled, 503, "cancelled"),
-)
+_STATUSES = {VoiceExists: 409, TooLarge: 413, InvalidInput: 400, Overloaded: 429, Vox8Error: 500}
+_UNAVAILABLE = (LoadError, DeviceLost, Cancelled)
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 # The challenge makes a browser ask for the key, as the password.
 _HEADERS = {401: {"WWW-Authenticate": 'Basic realm="vox8", charset="UTF-8"'}, 429: {"Retry-After": "1"}}
@@ -33,11 +26,9 @@ class Refusal(Vox8Error):
 def as_refusal(error: BaseException) -> Refusal:
     if isinstance(error, Refusal):
         return error
-    for kind, status, code in _STATUSES:
-        if isinstance(error, kind):
-            return Refusal(status, code, str(error))
     if isinstance(error, Vox8Error):
-        return Refusal(500, "synthesis_failed", str(error))
+        status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+        return Refusal(503 if isinstance(error, _UNAVAILABLE) else status, error.code, str(error))
     return Refusal(500, "internal_error", "the server failed; its log says why")
 
 

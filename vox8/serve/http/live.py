@@ -10,15 +10,13 @@ from typing import Any
 
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from vox8.engine.speech import LiveSpeech
 from vox8.errors import Cancelled, InvalidInput, Vox8Error
-from vox8.serve.http.audio import encoded, start
-from vox8.serve.http.codecs import Codecs
+from vox8.serve.encoders import EncoderPool
 from vox8.serve.http.errors import error_body
-from vox8.serve.http.fields import OWN_MODEL, Order, parse_object, read_order
-from vox8.serve.http.logs import without_exception_messages
-from vox8.serve.http.metrics import Metrics, Timing
-from vox8.serve.http.resident import Resident
-from vox8.speech import LiveSpeech
+from vox8.serve.http.fields import OWN_MODEL, ParsedRequest, parse_object, parse_request
+from vox8.serve.logs import without_exception_messages
+from vox8.serve.model_host import ModelHost
 
 log = logging.getLogger(__name__)
 log.addFilter(without_exception_messages)
@@ -38,12 +36,10 @@ class _Turn:
 
 
 class Conversation:
-    def __init__(
-        self, socket: WebSocket, resident: Resident, metrics: Metrics, codecs: Codecs, model_names: frozenset[str]
-    ) -> None:
-        self._socket, self._resident, self._metrics, self._codecs = socket, resident, metrics, codecs
+    def __init__(self, socket: WebSocket, host: ModelHost, encoders: EncoderPool, model_names: frozenset[str]) -> None:
+        self._socket, self._host, self._encoders = socket, host, encoders
         self._model_names = model_names
-        self._order = read_order(_DEFAULTS, model_names)
+        self._parsed = parse_request(_DEFAULTS, model_names)
         self._turns: deque[tuple[_Turn, asyncio.Task[None]]] = deque()  # unfinished, oldest first
         self._writing: _Turn | None = None  # takes text until "end", even after a failure: half a reply is no reply
         self._count = 0
@@ -64,7 +60,7 @@ class Conversation:
         if kind == "config":
             if misplaced := [name for name in _HTTP_ONLY if name in message]:
                 raise InvalidInput(f"{misplaced[0]} has no meaning on the WebSocket")
-            self._order = read_order(_DEFAULTS | message, self._model_names, stream_route=True)
+            self._parsed = parse_request(_DEFAULTS | message, self._model_names, stream_route=True)
         elif kind == "text" and message.keys() == {"text"} and isinstance(message["text"], str):
             await self._write(message["text"])
         elif kind == "flush" and not message:
@@ -89,7 +85,7 @@ class Conversation:
             self._count += 1
             self._writing = turn = _Turn(self._count)
             previous = self._turns[-1][0] if self._turns else None
-            self._turns.append((turn, asyncio.create_task(self._take_turn(turn, previous, self._order))))
+            self._turns.append((turn, asyncio.create_task(self._take_turn(turn, previous, self._parsed))))
             await turn.opened.wait()
         self._pass_on("write", text)
 
@@ -112,15 +108,14 @@ class Conversation:
         self._turns.clear()
         self._writing = None
 
-    async def _take_turn(self, turn: _Turn, previous: _Turn | None, order: Order) -> None:
+    async def _take_turn(self, turn: _Turn, previous: _Turn | None, parsed: ParsedRequest) -> None:
         try:
-            with self._metrics.timing("live") as timing:
-                async with self._resident.use() as engine:
-                    turn.speech = await start(engine, engine.submit_live, order.request)
-                    with turn.speech:
-                        turn.opened.set()
-                        await _after(previous)
-                        await self._speak(turn, turn.speech, order, timing)
+            async with self._host.submit(parsed.request, live=True) as speech:
+                assert isinstance(speech, LiveSpeech)
+                turn.speech = speech
+                turn.opened.set()
+                await _after(previous)
+                await self._speak(turn, speech, parsed)
         except Exception as error:
             turn.speech = None
             turn.opened.set()
@@ -134,13 +129,13 @@ class Conversation:
             while self._turns and self._turns[0][0].over.is_set():
                 self._turns.popleft()
 
-    async def _speak(self, turn: _Turn, speech: LiveSpeech, order: Order, timing: Timing) -> None:
-        encoding = order.audio_format.encoding
+    async def _speak(self, turn: _Turn, speech: LiveSpeech, parsed: ParsedRequest) -> None:
+        encoding = parsed.audio_format.encoding
         await self._tell(
             "started", turn=turn.number, encoding=encoding, sample_rate=speech.sample_rate, seed=speech.seed
         )
         try:
-            async for piece in encoded(self._codecs, speech, order.audio_format, timing):
+            async for piece in self._encoders.encode(speech, parsed.audio_format):
                 await self._send({"bytes": piece})
         except Cancelled as error:
             raise turn.failure or error from None

@@ -5,18 +5,16 @@ import ipaddress
 import logging
 import os
 import socket
-from collections.abc import Callable
 
 import uvicorn
 
-from vox8.engine import Engine
 from vox8.errors import DeviceLost, InvalidInput, Vox8Error
+from vox8.serve.encoders import EncoderPool
 from vox8.serve.http.app import create_app
-from vox8.serve.http.codecs import Codecs
-from vox8.serve.http.logs import without_exception_messages
 from vox8.serve.http.options import ServerOptions
-from vox8.serve.http.resident import Resident
-from vox8.signals import on_termination
+from vox8.serve.logs import without_exception_messages
+from vox8.serve.model_host import Loader, ModelHost
+from vox8.system.signals import on_termination
 
 log = logging.getLogger(__name__)
 
@@ -25,21 +23,22 @@ _POLL_SECONDS = 0.25
 
 
 class Server(uvicorn.Server):
-    def __init__(self, load: Callable[..., Engine], options: ServerOptions, model: str = "") -> None:
+    def __init__(self, load: Loader, options: ServerOptions, model: str = "") -> None:
         """`load` takes further engine options. `model` is the name by which the user chose the model."""
         for name in ("uvicorn.error", "asyncio"):
             logging.getLogger(name).addFilter(without_exception_messages)
         self._socket = _claim_port(options)  # first, as a load may take minutes
         try:
-            self.resident = Resident(load, options.idle_unload)
+            self.host = ModelHost(options.idle_unload)
+            engine = self.host.load_now(load)
         except BaseException:
             self._socket.close()
             raise
-        self.codecs = Codecs(self.resident.info.slots)
+        self._info, self.encoders = engine.info, EncoderPool(engine.info.slots)
         host, port = self._socket.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         config = uvicorn.Config(
-            create_app(self.resident, self.codecs, options, model),
+            create_app(self.host, engine, self.encoders, options, model),
             lifespan="off",
             log_config=None,
             access_log=False,
@@ -57,28 +56,28 @@ class Server(uvicorn.Server):
             with on_termination(self.handle_exit):
                 self.run([self._socket])
         finally:
-            self.codecs.close()
-            if self.resident.engine and not self.resident.lost:
-                self.resident.engine.close()
-        if self.resident.lost:
+            self.encoders.close()
+            if self.host.engine and not self.host.lost:
+                self.host.engine.close()
+        if self.host.lost:
             raise DeviceLost("exiting, because the GPU needs a new process")
 
     async def main_loop(self) -> None:
-        info = self.resident.info
+        info = self._info
         print(f"vox8 is ready at {self.url} ({info.family} on {info.device}: {info.path})", flush=True)
         watch = asyncio.create_task(self._watch())
         await super().main_loop()
         watch.cancel()
 
     async def _watch(self) -> None:
-        while not self.resident.lost:
-            await self.resident.unload_if_idle()
+        while not self.host.lost:
+            await self.host.unload_if_idle()
             await asyncio.sleep(_POLL_SECONDS)
         self.should_exit = True
 
 
 def _claim_port(options: ServerOptions) -> socket.socket:
-    """Bound but not listening, so that callers are refused until the model is ready."""
+    """A socket that is bound but not listening, so that callers are refused until the model is ready."""
     where = f"{options.host}:{options.port}"
     try:
         found = socket.getaddrinfo(options.host.strip("[]"), options.port, type=socket.SOCK_STREAM)

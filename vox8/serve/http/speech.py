@@ -11,44 +11,38 @@ from dataclasses import dataclass
 from starlette.requests import Request as HttpRequest
 from starlette.types import Receive, Scope, Send
 
+from vox8.engine.speech import Speech
 from vox8.errors import Cancelled, Vox8Error
-from vox8.serve.http.audio import encoded, start, whole_file
-from vox8.serve.http.codecs import Codecs
+from vox8.serve.encoders import EncoderPool
 from vox8.serve.http.errors import error_body
-from vox8.serve.http.fields import Order, is_openai_sdk, parse_object, read_order
-from vox8.serve.http.metrics import Metrics, Timing
-from vox8.serve.http.resident import Resident
-from vox8.speech import Speech
+from vox8.serve.http.fields import ParsedRequest, is_openai_sdk, parse_object, parse_request
+from vox8.serve.model_host import ModelHost
 
 log = logging.getLogger(__name__)
 
 SPEECH_HEADERS = ("X-Encoding", "X-Sample-Rate", "X-Seed", "X-Voice-Mode", "X-Voice-Notes")
 _SEND_BYTES = 1 << 20
-_TOKEN_SECONDS = 0.16
 
 
 @dataclass(frozen=True)
 class SpeechRoute:
-    resident: Resident
-    metrics: Metrics
-    codecs: Codecs
+    host: ModelHost
+    encoders: EncoderPool
     model_names: frozenset[str]
     stream_route: bool = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = HttpRequest(scope, receive)
         fields = parse_object(await request.body())
-        order = read_order(fields, self.model_names, self.stream_route, is_openai_sdk(request.headers))
-        answer = _Answer(order, self.codecs, send)
+        parsed = parse_request(fields, self.model_names, self.stream_route, is_openai_sdk(request.headers))
+        answer = _Answer(parsed, self.encoders, send)
         try:
-            with self.metrics.timing("whole" if order.request.whole else "streamed") as timing:
-                async with self.resident.use() as engine:
-                    with await start(engine, engine.submit, order.request) as speech:
-                        watch = asyncio.create_task(_close_on_disconnect(receive, speech))
-                        try:
-                            await answer.deliver(speech, timing)
-                        finally:
-                            watch.cancel()
+            async with self.host.submit(parsed.request) as speech:
+                watch = asyncio.create_task(_close_on_disconnect(receive, speech))
+                try:
+                    await answer.deliver(speech)
+                finally:
+                    watch.cancel()
         except Vox8Error as error:
             if not answer.begun:
                 raise
@@ -61,26 +55,26 @@ async def _close_on_disconnect(receive: Receive, speech: Speech) -> None:
 
 
 class _Answer:
-    """The headers wait for the first audio, so that a failure up to then gets its true status."""
+    """One HTTP response. Its headers wait for the first audio, so that a failure up to then gets its true status."""
 
-    def __init__(self, order: Order, codecs: Codecs, send: Send) -> None:
-        self._order, self._codecs, self._send = order, codecs, send
+    def __init__(self, parsed: ParsedRequest, encoders: EncoderPool, send: Send) -> None:
+        self._parsed, self._encoders, self._send = parsed, encoders, send
         self.begun = False
 
-    async def deliver(self, speech: Speech, timing: Timing) -> None:
-        audio_format = self._order.audio_format
+    async def deliver(self, speech: Speech) -> None:
+        audio_format = self._parsed.audio_format
         facts = audio_format.encoding, speech.sample_rate, speech.seed, speech.mode, " ".join(speech.notes)
         headers = {name: str(fact) for name, fact in zip(SPEECH_HEADERS, facts, strict=True) if fact != ""}
-        headers["Content-Type"] = "text/event-stream" if self._order.events else audio_format.media_type
+        headers["Content-Type"] = "text/event-stream" if self._parsed.events else audio_format.media_type
         headers["X-Accel-Buffering"] = "no"  # or nginx holds a stream back
-        if self._order.events:
-            pieces = self._events(speech, timing)
-        elif self._order.request.whole:
-            file = await whole_file(self._codecs, speech, audio_format, timing)
+        if self._parsed.events:
+            pieces = self._events(speech)
+        elif self._parsed.request.whole:
+            file = b"".join([piece async for piece in self._encoders.encode(speech, audio_format, whole=True)])
             headers["Content-Length"] = str(len(file))
             pieces = _in_pieces(file)
         else:
-            pieces = encoded(self._codecs, speech, audio_format, timing)
+            pieces = self._encoders.encode(speech, audio_format)
         first = await anext(pieces, b"")
         raw_headers = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
         await self._send({"type": "http.response.start", "status": 200, "headers": raw_headers})
@@ -91,21 +85,21 @@ class _Answer:
         await self._write(b"", more=False)
 
     async def break_off(self, error: Vox8Error) -> None:
-        """Bare audio has no room for an error. It is left without its last chunk, which every client reports."""
+        """Ends a response that has begun. Bare audio is left without its last chunk, which every client reports."""
         if not isinstance(error, Cancelled):
             log.error("a stream failed after its first audio, with %s", type(error).__name__)  # Messages quote text.
-        if self._order.events:
+        if self._parsed.events:
             await self._write(_event({"type": "error", **error_body(error)}), more=False)
 
     async def _write(self, piece: bytes, more: bool = True) -> None:
         await self._send({"type": "http.response.body", "body": piece, "more_body": more})
 
-    async def _events(self, speech: Speech, timing: Timing) -> AsyncIterator[bytes]:
-        async for piece in encoded(self._codecs, speech, self._order.audio_format, timing):
+    async def _events(self, speech: Speech) -> AsyncIterator[bytes]:
+        async for piece in self._encoders.encode(speech, self._parsed.audio_format):
             # By hand, because `json` would scan the base64 for characters to escape.
             layout = b'data: {"type":"speech.audio.delta","progress":%.4f,"audio":"%b"}\n\n'
             yield layout % (speech.progress, base64.b64encode(piece))
-        read, made = len(self._order.request.text), math.ceil(round(timing.audio_seconds / _TOKEN_SECONDS, 3))
+        read, made = len(self._parsed.request.text), math.ceil(round(speech.seconds / speech.step_seconds, 3))
         usage = {"input_tokens": read, "output_tokens": made, "total_tokens": read + made}
         segments = [segment._asdict() for segment in speech.segments]
         yield _event({"type": "speech.audio.done", "usage": usage, "segments": segments, "notes": speech.notes})

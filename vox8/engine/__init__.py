@@ -1,0 +1,1 @@
+"""A request's path from text to audio. Start reading at `pipeline`."""

@@ -1,0 +1,196 @@
+"""How one request's text becomes audio.
+
+    text -> Segmenter -> SpeakerResolver -> SegmentRetry -> Scheduler -> Joiner -> Effects -> read()
+
+Segments are queued ahead, generated side by side, and come out in order. The pipeline has no thread of its own: whoever
+calls `read` does its work, and nothing in it waits.
+"""
+
+import statistics
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from time import monotonic
+
+from vox8.audio.effects import Effects
+from vox8.audio.joiner import Joiner
+from vox8.audio.pcm import Samples
+from vox8.engine.retry import SegmentRetry, SegmentState, derived_seed
+from vox8.engine.scheduler import RequestState, Scheduler
+from vox8.engine.speaker import SpeakerResolver, SpeakerState
+from vox8.errors import Cancelled, InvalidInput, TranscriptTooLong
+from vox8.request import Segment
+from vox8.settings import SpeechOptions
+from vox8.text.segmenter import Pause, Segmenter, TextSegment
+from vox8.voices.cloning import Speaker
+
+_GAP_SECONDS = {"clause": 0.0, "sentence": 0.12, "paragraph": 0.4}  # added to a segment's own trailing silence
+_SAFE_LEAD_SECONDS = 1.5  # A listener with this much still to play can wait for a segment to be judged.
+_QUEUED_AT_A_TIME = 8  # segments: more would hold up the event loop
+_PACES_KEPT = 15
+
+
+class PipelineState(Enum):
+    QUEUEING = auto()  # The segmenter may have more.
+    DRAINING = auto()  # Every segment has been queued.
+    DONE = auto()
+
+
+@dataclass
+class _Queued:
+    text: TextSegment
+    retry: SegmentRetry
+    sample: list[Samples] | None  # gathers its audio, if the speaker is to be cloned from it
+    start: int | None = None  # its first sample in the track, once it is at the head of the queue
+
+
+class RequestPipeline:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        request: RequestState,
+        segmenter: Segmenter,
+        speaker: SpeakerResolver,
+        options: SpeechOptions,
+        whole: bool,
+    ) -> None:
+        """Queues the first segment, so that bad input fails now. `options` have a seed."""
+        self.request, self.segmenter, self.speaker, self.options = request, segmenter, speaker, options
+        self.whole = whole  # The listener plays nothing until the end.
+        self.state = PipelineState.QUEUEING
+        self.segments: list[Segment] = []
+        self.progress = 0.0
+        self._scheduler, self.info = scheduler, scheduler.runner.info
+        self._joiner = Joiner(self.info.sample_rate, self.info.step_seconds)
+        self.effects = Effects(self.info.sample_rate, options)
+        self._unqueued: TextSegment | None = None  # cut, and waiting for its speaker
+        self._queue: deque[_Queued | Pause] = deque()
+        self._queued = 0  # segments so far
+        self._window = 1  # how many items may be in the queue
+        self._output: Iterator[Samples] = iter(())  # joined, and not yet read
+        self._gap: float | None = None  # seconds before the next segment, if it follows another
+        self._samples = 0  # read so far, before the effects
+        self._played_by = 0.0  # when a listener will have heard them
+        self._paces: deque[float] = deque(maxlen=_PACES_KEPT)  # real over expected seconds
+        while self._queue_next() and isinstance(self._queue[-1], Pause):
+            pass
+        if self.state is PipelineState.DRAINING and not self._queue:
+            raise InvalidInput("the text has no words to speak")
+
+    def read(self) -> Samples | None:
+        """The next chunk. None if the state is `DONE`, or else if nothing is ready until the request's next wakeup."""
+        while self.state is not PipelineState.DONE:
+            if self.request.closed:
+                raise Cancelled("the request was cancelled")
+            if (chunk := next(self._output, None)) is not None:
+                self._samples += len(chunk)
+                self._played_by = max(self._played_by, monotonic()) + self._seconds(len(chunk))
+                if len(chunk := self.effects.feed(chunk)):
+                    return chunk
+            elif self.state is PipelineState.DRAINING and not self._queue:
+                self.state, self.progress = PipelineState.DONE, 1.0
+                if len(tail := self.effects.finish()):
+                    return tail
+            elif not self._advance():
+                return None
+        return None
+
+    def close(self) -> None:
+        """Cancels what is unfinished. Safe from any thread."""
+        self._scheduler.dismiss(self.request)
+
+    def discard(self) -> None:
+        """Drops the audio that was made ahead, without waiting for a garbage collection. For the reader's thread."""
+        self._queue.clear()
+        self._output = iter(())
+
+    # From text to queued jobs
+
+    def _queue_next(self) -> bool:
+        """False if the next item waits for text or for its speaker, or if there is none."""
+        item = self._unqueued or self.segmenter.next_item()
+        if isinstance(item, Pause):
+            self._queue.append(item)
+        elif item is None:
+            self._scheduler.raise_if_stopped()  # A request that waits for text has no job to bring it the news.
+            self.state = PipelineState.DRAINING if self.segmenter.finished else self.state
+            return False
+        elif (speaker := self.speaker.poll(item, self.segmenter.description, self.segmenter.language)) is not None:
+            sample: list[Samples] | None = [] if self.speaker.state is SpeakerState.SAMPLING else None
+            self._queue.append(_Queued(item, self._generate(item, speaker), sample))
+            self._unqueued, self._queued = None, self._queued + 1
+        else:
+            self._unqueued = item
+            return False
+        return True
+
+    def _generate(self, text: TextSegment, speaker: Speaker) -> SegmentRetry:
+        seed = derived_seed(self.options.seed or 0, "segment", self._queued)
+        segment = speaker.segment(text.spoken, seed, self.options)
+        if not self._queued and self.speaker.may_drop_transcript:
+            segment = replace(segment, largest_text=self.segmenter.largest_segment(text))
+        try:
+            return SegmentRetry(self._scheduler, self.request, segment, text.seconds)
+        except TranscriptTooLong:
+            return self._generate(text, self.speaker.drop_transcript())
+
+    def _queue_ahead(self) -> None:
+        """Fills the window, but only once there is audio: the first audio comes first."""
+        if self.request.has_audio and self.state is PipelineState.QUEUEING:
+            for _ in range(min(self._window - len(self._queue), _QUEUED_AT_A_TIME)):
+                if not self._queue_next():
+                    break
+
+    # From the head of the queue to audio
+
+    def _advance(self) -> bool:
+        """Takes one step at the head of the queue. False if that has to wait."""
+        if not self._queue:
+            return self._queue_next() or self.state is PipelineState.DRAINING
+        head = self._queue[0]
+        if isinstance(head, Pause):  # It lasts as asked, whatever the tempo.
+            self._output, self._gap = self._joiner.pause(head.seconds * self.options.speed), None
+            self._queue.popleft()
+        elif self._gap is not None:
+            self._output, self._gap = self._joiner.gap(self._gap), None
+        elif head.retry.state is SegmentState.DONE:
+            self._finish(head)
+        else:
+            return self._poll(head)
+        return True
+
+    def _poll(self, head: _Queued) -> bool:
+        if head.start is None:
+            head.start = self._samples
+            if not head.text.last:
+                # A stalled reader keeps what was queued, so each request gets only its share of the slots.
+                self._window = max(2, self.info.slots // max(1, self._scheduler.stats().requests)) + 1
+        may_hold = self.whole or self._played_by - monotonic() > _SAFE_LEAD_SECONDS
+        polled = head.retry.poll(may_hold, self._plausible_seconds(head.text), opening=not self._samples)
+        if self._samples or not polled:
+            self._queue_ahead()
+        chunks = [self._joiner.speech(chunk) for chunk in polled]
+        if head.sample is not None:
+            head.sample += [chunk.copy() for chunk in chunks]
+        self._output = iter(chunks)
+        return bool(chunks) or head.retry.state is SegmentState.DONE
+
+    def _finish(self, head: _Queued) -> None:
+        text, retry = head.text, head.retry
+        if text.seconds > 3 and not retry.cut:
+            self._paces.append(retry.seconds / text.seconds)
+        if head.sample is not None:
+            self.speaker.sampled(head.sample)
+        self.segments.append(Segment(text.text, self._seconds(head.start or 0), self._seconds(self._samples)))
+        self.progress, self._gap = min(1.0, text.position / self.segmenter.written), _GAP_SECONDS[text.ending]
+        self._queue.popleft()
+
+    def _plausible_seconds(self, text: TextSegment) -> float:
+        """The longest that a segment should last. It is tight only once a few have shown this speaker's pace."""
+        if len(self._paces) < 3:
+            return 3 * text.seconds + 2
+        return 1.2 * statistics.median(self._paces) * text.seconds + 1
+
+    def _seconds(self, samples: int) -> float:
+        return samples / (self.info.sample_rate * self.options.speed)

@@ -1,0 +1,95 @@
+"""Continuous batching inside a runner: each step is a bounded prefill, and then one decode step for every slot."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from vox8.models.interface import NO_OUTPUT, RunnerInfo, StepOutput
+from vox8.runtime.device import memory_by_purpose, working_on
+
+
+class PrefillChunk(NamedTuple):
+    """Some positions of one slot's prompt."""
+
+    slot: int
+    prompt: Any
+    positions: range
+
+
+def chunk_rows(chunks: Sequence[PrefillChunk]) -> Iterator[tuple[slice, PrefillChunk]]:
+    """Each chunk, with its rows in the prefill batch."""
+    end = 0
+    for chunk in chunks:
+        yield slice(end, end := end + len(chunk.positions)), chunk
+
+
+@dataclass
+class SlotProgress:
+    """How far a slot has got. Families add their own state."""
+
+    prompt: Any  # with a `limit` on its decode steps
+    prefill_length: int
+    position: int = 0  # the next to be launched
+
+    @property
+    def decoded(self) -> int:
+        """Decode steps that have been launched. It is negative until the prefill is done."""
+        return self.position - self.prefill_length
+
+
+Progress = TypeVar("Progress", bound=SlotProgress)
+
+
+class BatchedRunner(ABC, Generic[Progress]):
+    """The part of `Runner` that is the same for every family with an executor."""
+
+    def __init__(self, executor: Any, info: RunnerInfo) -> None:
+        self.executor, self.info, self._device = executor, info, executor.model.device
+        self._slots: dict[int, Progress] = {}  # in order of arrival
+
+    def start(self, slot: int, prompt: Any) -> None:
+        self._slots[slot] = self._new_progress(prompt)
+        with working_on(self._device):
+            self.executor.reset(slot, prompt)
+
+    def step(self, slots: Sequence[int]) -> Callable[[], Sequence[StepOutput]]:
+        with working_on(self._device):
+            self._prefill()
+            decoding = {slot: each for slot in slots if 0 <= (each := self._slots[slot]).decoded < each.prompt.limit}
+            if not decoding:
+                return lambda: [NO_OUTPUT] * len(slots)
+            wait = self._decode(decoding)
+        for progress in decoding.values():
+            progress.position += 1
+
+        def read() -> list[StepOutput]:
+            with working_on(self._device):
+                outputs = dict(zip(decoding, wait(), strict=True))
+            return [outputs.get(slot, NO_OUTPUT) for slot in slots]
+
+        return read
+
+    def release(self, slot: int) -> None:
+        self._slots.pop(slot, None)
+
+    def memory(self) -> Mapping[str, int]:
+        return memory_by_purpose(self._device, self.executor.slot_bytes)
+
+    @abstractmethod
+    def _new_progress(self, prompt: Any) -> Progress: ...
+
+    @abstractmethod
+    def _decode(self, decoding: Mapping[int, Progress]) -> Callable[[], list[StepOutput]]:
+        """Launches a decode step, and returns a function that waits for it."""
+
+    def _prefill(self) -> None:
+        """Chunked prefill: a step takes a bounded number of positions, so that newcomers never stall the streams."""
+        chunks, room = [], self.executor.prefill_rows
+        for slot, progress in self._slots.items():
+            if (count := min(-progress.decoded, room)) > 0:
+                chunks.append(PrefillChunk(slot, progress.prompt, range(progress.position, progress.position + count)))
+                progress.position += count
+                room -= count
+        if chunks:
+            self.executor.prefill(chunks)

@@ -1,0 +1,57 @@
+"""Programmatic dependent launch (PDL), and the other primitives that order a kernel's loads."""
+
+import triton
+import triton.language as tl
+
+# The interpreter runs no assembly.
+ON_GPU = tl.constexpr(not triton.knobs.runtime.interpret)
+
+
+# Written out, because Triton 3.4's own wrappers of these two instructions do not compile.
+@triton.jit
+def pdl_launch_dependents(PDL: tl.constexpr) -> None:
+    if PDL:
+        tl.inline_asm_elementwise("griddepcontrol.launch_dependents; // $0", "=r", [], tl.int32, False, 1)
+
+
+@triton.jit
+def scheduling_fence() -> None:
+    """A point that ptxas moves no instruction across. It would else delay loads to save registers."""
+    if ON_GPU:
+        tl.inline_asm_elementwise("pmevent 0; // $0", "=r", [], tl.int32, False, 1)
+
+
+@triton.jit
+def pdl_wait(PDL: tl.constexpr) -> None:
+    if PDL:
+        scheduling_fence()  # What can be done while waiting stays before the wait.
+        tl.inline_asm_elementwise("griddepcontrol.wait; // $0", "=r", [], tl.int32, False, 1)
+
+
+@triton.jit
+def settled(x: tl.tensor) -> tl.tensor:
+    """An identity that pins 16-bit `x` to its layout. Triton would else recompute it in each warp of a dot."""
+    if ON_GPU:
+        x = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [x], x.dtype, is_pure=False, pack=2)
+    return x
+
+
+@triton.jit
+def load(at: tl.tensor, mask: tl.tensor, MASKED: tl.constexpr, ONCE: tl.constexpr = False) -> tl.tensor:
+    """A load, masked only if `MASKED`. `ONCE` evicts it first, so that weights do not push activations out of L2."""
+    zeros = tl.zeros(at.shape, at.dtype.element_ty) if MASKED else None
+    return tl.load(at, mask if MASKED else None, zeros, eviction_policy="evict_first" if ONCE else "")
+
+
+@triton.jit
+def prefetch(at: tl.tensor, size: tl.tensor) -> None:
+    """Starts to pull `size` bytes, a multiple of 16, into L2. It changes no value, so it may come before the wait."""
+    tl.inline_asm_elementwise(
+        """{ .reg .pred first; mov.u32 $0, %tid.x; setp.eq.u32 first, $0, 0; setp.gt.and.s32 first, $2, 0, first;
+        @first cp.async.bulk.prefetch.L2.global [$1], $2; }""",
+        "=&r,l,r",
+        [at, size],
+        tl.int32,
+        is_pure=False,
+        pack=1,
+    )

@@ -1,0 +1,44 @@
+"""The fallback order on a GPU: all kernels, then those without FP8 and PDL, then plain PyTorch."""
+
+import gc
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar
+
+import torch
+
+from vox8.errors import SynthesisError
+from vox8.runtime.device import has_bfloat16, working_on
+
+if TYPE_CHECKING:
+    from vox8.ops.triton.launch import GpuInfo
+
+log = logging.getLogger(__name__)
+Built = TypeVar("Built")
+
+PLAIN = "plain PyTorch"
+
+
+def first_working_path(device: torch.device, build: Callable[["GpuInfo"], Built]) -> tuple[Built | None, str, str]:
+    """The first result of `build`, which checks its own work; the path's name; and why a faster one failed."""
+    if not has_bfloat16(device):
+        return None, PLAIN, "the kernels need a card of compute capability 8.0 or more"
+    try:
+        from vox8.ops.triton.launch import GpuInfo
+    except ImportError as error:
+        return None, PLAIN, f"Triton cannot be imported: {error}"
+    gpu, reason = GpuInfo.of(device), ""
+    paths = {gpu: "Triton kernels"}
+    paths.setdefault(replace(gpu, has_pdl=False, has_fp8=False), "basic Triton kernels")
+    for features, path in paths.items():
+        try:
+            with working_on(device):
+                return build(features), path, reason
+        except SynthesisError:  # Out of memory, or a lost device: the next path would fare no better.
+            raise
+        except Exception as error:  # Compilers, drivers and graph capture fail in many ways.
+            log.debug("%s failed", path, exc_info=True)
+            reason = reason or f"the tuned path failed: {' '.join(str(error).split())[-300:]}"
+        gc.collect()
+    return None, PLAIN, reason
