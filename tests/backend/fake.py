@@ -32,7 +32,7 @@ class Hummer:
             time.sleep(600)
         reason = "Triton found no C compiler" if model == "fallen-back" else ""
         folder = model if isinstance(model, Path) else Path("/nonexistent")
-        self.info = RunnerInfo("fake", folder, RATE, 0.16, 16000, "fake", options.slots, "cpu", "hum", reason)
+        self.info = RunnerInfo("fake", folder, RATE, 0.16, 16000, "fake", options.slots or 8, "cpu", "hum", reason)
         self._slots = {}
 
     def encode_clip(self, samples):

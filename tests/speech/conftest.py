@@ -15,7 +15,7 @@ def humming(tmp_path, monkeypatch):
     def make(info=None, **options):
         monkeypatch.setattr(
             "vox8.engine.engine.load_runner",
-            lambda _, load, __: HummingRunner(**{"folder": tmp_path, "slots": load.slots} | (info or {})),
+            lambda _, load, __: HummingRunner(**{"folder": tmp_path, "slots": load.slots or 8} | (info or {})),
         )
         engines.append(Engine("demo", **{"voices_dir": tmp_path / "saved"} | options))
         return engines[-1]

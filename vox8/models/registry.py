@@ -82,13 +82,17 @@ def load_runner(model: str | Path, options: LoadOptions, defaults: SpeechOptions
     import torch
 
     from vox8.runtime.device import choose_device, why_not_a_gpu, working_on
+    from vox8.runtime.sizing import default_slots
 
     device, load = choose_device(options.device), import_module(f"vox8.models.{family.name}.load").load
+    own = family.load_options.of(options)
+    if own.slots is None:
+        own = own.model_copy(update={"slots": family.load_options().slots or default_slots(device)})
     if options.threads:
         torch.set_num_threads(options.threads)
     try:
         with working_on(device):
-            runner: Runner = load(path, device, family.load_options.of(options), family.speech_options.of(defaults))
+            runner: Runner = load(path, device, own, family.speech_options.of(defaults))
             torch.cuda.empty_cache()
     except SynthesisError as error:
         raise LoadError(f"cannot load {path}: {error}; {family.memory_advice} may load") from None

@@ -28,8 +28,8 @@ class Adapter(Options):
 class LoadOptions(Options):
     device: str = Field(
         default="auto",
-        pattern=r"^(auto|cpu|cuda(:\d+)?)$",
-        description="`cpu`, `cuda` or `cuda:N`. `auto` takes the GPU with the most free memory, else the CPU.",
+        pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$",
+        description="`cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes the GPU with the most free memory, else the CPU.",
     )
     optimize: bool = Field(default=True, description="Use Triton kernels and CUDA graphs. Off is plain eager PyTorch.")
     quantization: Literal["auto", "fp8", "fp8-lm", "none"] = Field(
@@ -37,7 +37,9 @@ class LoadOptions(Options):
         description="`fp8`; `fp8-lm`, which leaves the DiT unrounded; or `none` (BF16 on a GPU, float32 on a CPU). "
         "`auto` is FP8 on a GPU only.",
     )
-    slots: int = Field(default=8, ge=1, le=256, description="Segments that are spoken at once.")
+    slots: int | None = Field(
+        default=None, ge=1, le=256, description="Segments that are spoken at once. The default suits the device."
+    )
     context: int = Field(
         default=1536, ge=64, le=8192, description="Positions that one slot holds: clip, text and speech."
     )

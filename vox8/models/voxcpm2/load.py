@@ -21,6 +21,7 @@ from vox8.ops.onednn import OneDnnOps
 from vox8.runtime.cuda_graph import BucketedGraph, StreamBranch, list_kernels
 from vox8.runtime.device import device_name, has_bfloat16
 from vox8.runtime.fallback import PLAIN, first_working_path
+from vox8.runtime.sizing import default_slots
 from vox8.settings import LoadOptions
 
 if TYPE_CHECKING:
@@ -29,8 +30,8 @@ if TYPE_CHECKING:
 
 def load(folder: Path, device: torch.device, options: LoadOptions, defaults: FlowOptions) -> VoxCPM2Runner:
     config, precision = Config.read(folder), choose_precision(device, options)
-    context = min(options.context, config.max_length)
-    prompts, layout = PromptBuilder(folder, config, context), (options.slots, context, defaults.inference_timesteps)
+    context, slots = min(options.context, config.max_length), options.slots or default_slots(device)
+    prompts, layout = PromptBuilder(folder, config, context), (slots, context, defaults.inference_timesteps)
     model = read_model(folder, config, precision, options.lora)
     executor, path, reason = _fastest(model, prompts, layout) if options.optimize else (None, PLAIN, "")
     if executor is None:
@@ -46,7 +47,7 @@ def load(folder: Path, device: torch.device, options: LoadOptions, defaults: Flo
         step_seconds=config.samples_out_a_patch / config.audio_vae_config.out_sample_rate,
         clip_rate=config.audio_vae_config.sample_rate,
         clip_encoder=model.vocoder.encoder_digest,
-        slots=options.slots,
+        slots=slots,
         device=device_name(device),
         path=f"{_describe_weights(model)}, {path}",
         fallback_reason=reason,
