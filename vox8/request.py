@@ -26,3 +26,21 @@ class Segment(NamedTuple):
     text: str
     start: float  # seconds into the output
     end: float
+
+
+class Word(NamedTuple):
+    """A word of the caller's text, with the marks that cling to it. In a script without spaces it is one character."""
+
+    text: str  # as written, less any markup inside it
+    start: int  # characters into the caller's whole text
+    end: int
+    spoken: str  # what the model got for it; for phonemes, the written word
+
+
+class SpokenSegment(NamedTuple):
+    """What the model got for a finished segment."""
+
+    spoken: str
+    language: str  # a code, or "" if it was not given and the words do not tell
+    voice: str  # its name, or "" for a clip that has none
+    words: tuple[Word, ...]

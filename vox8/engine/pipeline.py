@@ -60,6 +60,7 @@ class RequestPipeline:
         self.whole = whole  # The listener plays nothing until the end.
         self.state = PipelineState.QUEUEING
         self.segments: list[Segment] = []
+        self.spoken: list[TextSegment] = []  # parallel to `segments`
         self.progress = 0.0
         self._scheduler, self.info = scheduler, scheduler.runner.info
         self._joiner = Joiner(self.info.sample_rate, self.info.step_seconds)
@@ -182,6 +183,7 @@ class RequestPipeline:
             self._paces.append(retry.seconds / text.seconds)
         if head.sample is not None:
             self.speaker.sampled(head.sample)
+        self.spoken.append(text)
         self.segments.append(Segment(text.text, self._seconds(head.start or 0), self._seconds(self._samples)))
         self.progress, self._gap = min(1.0, text.position / self.segmenter.written), _GAP_SECONDS[text.ending]
         self._queue.popleft()

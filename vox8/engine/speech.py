@@ -15,6 +15,7 @@ from vox8.audio.pcm import Samples
 from vox8.engine.pipeline import PipelineState, RequestPipeline
 from vox8.engine.retry import BACKLOG_SECONDS
 from vox8.engine.wakeup import Wakeup
+from vox8.request import SpokenSegment
 from vox8.settings import SpeechOptions
 
 
@@ -29,6 +30,20 @@ class Speech:
         self.seconds = 0.0  # of audio that has been read
         self.first_read: float | None = None  # when its first chunk was, by `perf_counter`
         self._pipeline, self._wakeup = pipeline, pipeline.request.wakeup
+        self._timeline: list[SpokenSegment] = []
+
+    @property
+    def timeline(self) -> list[SpokenSegment]:
+        """What the model got for each of `segments`, word by word. It is worked out only when asked for."""
+        for text in self._pipeline.spoken[len(self._timeline) :]:
+            words = self._pipeline.segmenter.words(text)
+            self._timeline.append(SpokenSegment(text.spoken, self._pipeline.segmenter.language, "", words))
+        return self._timeline
+
+    @property
+    def style(self) -> str:
+        """The parenthesis that opens the text, if it was taken as a style and so is not spoken."""
+        return self._pipeline.segmenter.description
 
     @property
     def mode(self) -> str:

@@ -2,8 +2,9 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from vox8.settings.pronunciations import Entries, parse_entries
 from vox8.settings.table import Options
 
 
@@ -16,6 +17,16 @@ class SpeechOptions(Options):
     instructions: str = Field(default="", max_length=4096, description="A description of the voice or of the delivery.")
     language: str = Field(default="", max_length=64, description="The text's language. It is detected by default.")
     normalize: bool = Field(default=False, description="Write numbers out as words.")
+    text_format: Literal["auto", "plain", "markdown", "ssml"] = Field(
+        default="auto", description="`auto` drops only what is surely markup. With `plain`, every character is kept."
+    )
+    code_blocks: Literal["skip", "read"] = Field(default="skip", description="What to do with a fenced code block.")
+    actions: Literal["skip", "read"] = Field(
+        default="skip", description="What to do with a role-play action, such as `*smiles warmly*`."
+    )
+    pronunciations: Entries = Field(
+        default=(), description="Entries of `word=respelling` or `word={phonemes}`, or a JSON object of them."
+    )
     segment_seconds: float | None = Field(
         default=None,
         ge=2,
@@ -43,3 +54,13 @@ class SpeechOptions(Options):
     sample_rate: int | None = Field(
         default=None, ge=8000, le=96000, description="Output rate. The model's own by default."
     )
+    priority: Literal["auto", "interactive", "batch"] = Field(
+        default="auto",
+        description="`interactive` is scheduled by its listener's clock, and `batch` takes what is left. "
+        "`auto` is `batch` for a whole request.",
+    )
+
+    @field_validator("pronunciations", mode="before")
+    @classmethod
+    def _parse_pronunciations(cls, given: object) -> Entries:
+        return parse_entries(given)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from vox8.errors import InvalidInput
+from vox8.request import Word
 from vox8.text import MAX_CHARACTERS
 from vox8.text.cleanup import clean
 from vox8.text.cuts import TINY_SECONDS, Cut, Ending, choose_cut
@@ -46,6 +47,8 @@ class Segmenter:
         self._limit, self._normalize, self._described = limit, normalize, described
         self._inbox: deque[str | None] = deque()  # None is a flush
         self._ended = False
+        self._source: list[str] = []
+        self._located = 0
         self._last_written = ""  # character, since the last flush
         self._unchecked, self._paused = "", 0.0
         self._raw, self._read = "\n", 0  # taken from the inbox; the text starts a line
@@ -64,6 +67,7 @@ class Segmenter:
         except UnicodeEncodeError:
             raise InvalidInput("the text is not valid Unicode") from None
         self._check_pauses(text)
+        self._source.append(text)
         # A byte order mark, or the second half of a line break that two fragments share.
         surplus = "\ufeff" if not self.written else "\n" * (self._last_written == "\r")
         self.written, self._last_written = self.written + len(text), text[-1:] or self._last_written
@@ -102,6 +106,15 @@ class Segmenter:
             elif not self._inbox:
                 yield from self._segments(everything=self._last_kind != "part")
                 yield None
+
+    def words(self, segment: TextSegment) -> tuple[Word, ...]:
+        """The words of each segment in turn."""
+        source, words = "".join(self._source), []
+        for word in pattern(r"[\p{Han}\p{Hiragana}\p{Katakana}]\p{P}*|\S+").findall(segment.text):
+            if (start := source.find(word, self._located)) >= 0:
+                self._located = start + len(word)
+                words.append(Word(word, start, self._located, word))
+        return tuple(words)
 
     def largest_segment(self, first: TextSegment) -> str:
         """Estimates the segment with the most tokens. Text that is not written yet is taken to be like `first`."""
