@@ -1,14 +1,14 @@
 """Samples to the bytes of each output format, as they are made. WAV and raw PCM need no PyAV."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from io import BytesIO
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from vox8.audio.compress import Codec, Compressor, Gatherer
-from vox8.audio.pcm import Samples, pcm16
+from vox8.audio.pcm import Samples, alaw, pcm16, ulaw
 from vox8.errors import InvalidInput, TooLarge
 from vox8.system.files import whole_file
 
@@ -20,6 +20,13 @@ _UNKNOWN_SIZE = 0xFFFFFFFF  # what players take for "until the stream ends"
 _MP3 = Codec("mp3", "libmp3lame", 128_000, {"compression_level": "7", "reservoir": "0"}, in_pieces=True)
 _OPUS = Codec("ogg", "libopus", 64_000, {"compression_level": "5"}, in_pieces=True)
 _AAC = Codec("adts", "aac", 96_000, {"aac_coder": "fast"})
+_TELEPHONE_RATE = 8000
+_RAW: dict[str, Callable[[Samples], bytes]] = {
+    "pcm_s16le": pcm16,
+    "pcm_f32le": lambda samples: samples.tobytes(),
+    "pcm_mulaw": ulaw,
+    "pcm_alaw": alaw,
+}
 
 
 class Format(NamedTuple):
@@ -35,6 +42,10 @@ class Format(NamedTuple):
         """Whether long audio is encoded faster through a `Gatherer`."""
         return bool(self.codec and self.codec.in_pieces)
 
+    def at_bit_rate(self, bit_rate: int) -> "Format":
+        assert self.codec
+        return self._replace(codec=self.codec._replace(bit_rate=bit_rate))
+
     def nearest_rate(self, sample_rate: int) -> int:
         """The lowest rate that the format can hold with no loss, or else its highest."""
         rates = self._rates() or [sample_rate]
@@ -48,7 +59,7 @@ class Format(NamedTuple):
     def _rates(self) -> list[int]:
         """The sample rates that the format holds, or none if it holds any."""
         if not self.codec:
-            return []
+            return [self.default_rate] if self.default_rate else []
         import av
 
         return sorted(av.Codec(self.codec.name, "w").audio_rates or ())
@@ -86,6 +97,8 @@ FORMATS = {
         Format("flac", "audio/flac", "flac", (".flac",), Codec("flac", "flac")),
         Format("pcm_s16le", "audio/pcm", "pcm_s16le", (".pcm", ".raw")),
         Format("pcm_f32le", "application/octet-stream", "pcm_f32le", (".f32",)),
+        Format("ulaw_8000", "audio/basic", "pcm_mulaw", (".ulaw",), default_rate=_TELEPHONE_RATE),
+        Format("alaw_8000", "audio/x-alaw-basic", "pcm_alaw", (".alaw",), default_rate=_TELEPHONE_RATE),
     )
 }
 
@@ -128,7 +141,7 @@ class _Pipe(BytesIO):
 
 
 class _Pcm:
-    """Writes raw PCM or WAV. In a seekable file, `close` gives the WAV header the true length."""
+    """Writes raw PCM, G.711 or WAV. In a seekable file, `close` gives the WAV header the true length."""
 
     def __init__(self, sink: IO[bytes], sample_rate: int, audio_format: Format) -> None:
         self._sink, self._rate, self._format, self._size = sink, sample_rate, audio_format, 0
@@ -136,7 +149,7 @@ class _Pcm:
             sink.write(self._header(_UNKNOWN_SIZE))
 
     def write(self, samples: Samples) -> None:
-        self._size += self._sink.write(samples.tobytes() if self._format.encoding == "pcm_f32le" else pcm16(samples))
+        self._size += self._sink.write(_RAW[self._format.encoding](samples))
 
     def close(self) -> None:
         if self._format.name == "wav" and self._sink.seekable():
