@@ -7,10 +7,18 @@ if TYPE_CHECKING:
     from vox8.engine.engine import Engine
     from vox8.engine.speech import Speech
     from vox8.errors import Vox8Error
+    from vox8.timestamps.aligner import Aligner
+    from vox8.timestamps.timestamps import Timestamps
 
-__all__ = ["Engine", "Speech", "Vox8Error"]
+__all__ = ["Aligner", "Engine", "Speech", "Timestamps", "Vox8Error"]
 
-_MODULES = {"Engine": "engine.engine", "Speech": "engine.speech", "Vox8Error": "errors"}
+_MODULES = {
+    "Aligner": "timestamps.aligner",
+    "Timestamps": "timestamps.timestamps",
+    "Engine": "engine.engine",
+    "Speech": "engine.speech",
+    "Vox8Error": "errors",
+}
 
 
 def __getattr__(name: str) -> object:

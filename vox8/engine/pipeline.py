@@ -8,8 +8,8 @@ calls `read` does its work, and nothing in it waits.
 
 import statistics
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from time import monotonic
 
@@ -43,6 +43,7 @@ class _Queued:
     retry: SegmentRetry
     sample: list[Samples] | None  # gathers its audio, if the speaker is to be cloned from it
     start: int | None = None  # its first sample in the track, once it is at the head of the queue
+    audio: list[Samples] = field(default_factory=list)  # for `on_segment`
 
 
 class RequestPipeline:
@@ -61,6 +62,7 @@ class RequestPipeline:
         self.state = PipelineState.QUEUEING
         self.segments: list[Segment] = []
         self.spoken: list[TextSegment] = []  # parallel to `segments`
+        self.on_segment: Callable[[list[Samples], int], None] | None = None
         self.progress = 0.0
         self._scheduler, self.info = scheduler, scheduler.runner.info
         self._joiner = Joiner(self.info.sample_rate, self.info.step_seconds)
@@ -104,7 +106,7 @@ class RequestPipeline:
     def discard(self) -> None:
         """Drops the audio that was made ahead, without waiting for a garbage collection. For the reader's thread."""
         self._queue.clear()
-        self._output = iter(())
+        self._output, self.on_segment = iter(()), None
 
     # From text to queued jobs
 
@@ -174,6 +176,8 @@ class RequestPipeline:
         chunks = [self._joiner.speech(chunk) for chunk in polled]
         if head.sample is not None:
             head.sample += [chunk.copy() for chunk in chunks]
+        if self.on_segment:
+            head.audio += [chunk.copy() for chunk in chunks]
         self._output = iter(chunks)
         return bool(chunks) or head.retry.state is SegmentState.DONE
 
@@ -187,6 +191,8 @@ class RequestPipeline:
         self.segments.append(Segment(text.text, self._seconds(head.start or 0), self._seconds(self._samples)))
         self.progress, self._gap = min(1.0, text.position / self.segmenter.written), _GAP_SECONDS[text.ending]
         self._queue.popleft()
+        if self.on_segment:
+            self.on_segment(head.audio, self.info.sample_rate)
 
     def _plausible_seconds(self, text: TextSegment) -> float:
         """The longest that a segment should last. It is tight only once a few have shown this speaker's pace."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from time import perf_counter
 
@@ -59,6 +59,10 @@ class Speech:
     def progress(self) -> float:
         """The share of the text that has been spoken, from 0 to 1."""
         return self._pipeline.progress
+
+    def on_segment(self, callback: Callable[[list[Samples], int], None]) -> None:
+        """As `segments` grows, the reader's thread calls back with that audio, before any effect, and its rate."""
+        self._pipeline.on_segment = callback
 
     def samples(self) -> Samples:
         """Waits for the rest of the audio and joins it."""

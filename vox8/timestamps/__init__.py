@@ -1,0 +1,1 @@
+"""Word times: the known text aligned to its audio, beside the request's path and never in it."""

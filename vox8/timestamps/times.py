@@ -1,0 +1,21 @@
+"""Times as callers see them."""
+
+from typing import Any, NamedTuple
+
+
+class TimedWord(NamedTuple):
+    text: str  # as it was written
+    start: float  # seconds into the output
+    end: float
+    offset: int  # of its first character, in the caller's whole text
+
+
+class TimedSegment(NamedTuple):
+    text: str
+    start: float
+    end: float
+    words: list[TimedWord]
+    estimated: bool  # The words' times are spread by their lengths, and were not measured.
+
+    def as_json(self) -> dict[str, Any]:
+        return self._asdict() | {"words": [word._asdict() for word in self.words]}
