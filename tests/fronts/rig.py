@@ -1,6 +1,7 @@
 """The real HTTP server in a thread, and a runner that hums, for tests in which the model is beside the point."""
 
 import contextlib
+import dataclasses
 import io
 import threading
 import time
@@ -71,6 +72,7 @@ BROKEN = SynthesisError("the hummer broke")
 
 
 def humming_engine(runner, **options):
+    runner.info = dataclasses.replace(runner.info, slots=options.get("slots", runner.info.slots))
     with mock.patch("vox8.engine.engine.load_runner", return_value=runner):
         engine = Engine("demo", **options)
     engine.say("hello").samples()  # The default speaker is recorded now, and not within a test's count of steps.

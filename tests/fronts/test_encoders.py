@@ -30,7 +30,8 @@ def test_a_crowd_gets_its_own_bytes_whatever_its_neighbours_do(encoders):
         async with encoders.open(FORMATS["flac"], RATE, whole=True) as call:
             for chunk in chunks:
                 await call("feed", chunk)
-            return await call("finish")
+            await call("finish")
+            return await call("read")
 
     async def refused():
         with pytest.raises(InvalidInput, match="mp3 cannot hold"):

@@ -117,7 +117,7 @@ def test_a_failed_turn_drops_the_rest_of_its_text_and_the_socket_lives_on(server
         send(socket, "end")
         assert until(socket, "error")[1]["error"]["message"] == "the hummer broke"
         send(socket, "end")  # a reply with no text
-        assert until(socket, "done") == (b"", {"type": "done", "turn": 4, "segments": [], "notes": []})
+        assert until(socket, "done") == (b"", {"type": "done", "turn": 4, "segments": [], "notes": [], "style": ""})
     assert not any("dropped" in take.text for take in hummer.takes)
 
 

@@ -205,7 +205,7 @@ def test_a_disconnect_cancels(server, hummer, route, steps):
 
 
 def test_a_whole_answer_is_bounded(server, monkeypatch):
-    monkeypatch.setattr("vox8.audio.encode.MAX_WHOLE_BYTES", 50_000)
+    monkeypatch.setattr("vox8.serve.encoders.MAX_WHOLE_BYTES", 50_000)
     assert server.client.post(SPEECH, json={"input": TEXT}).status_code == 413
     assert server.client.post(SPEECH, json={"input": TEXT, "stream": True}).status_code == 200
 
@@ -222,3 +222,9 @@ def test_callers_at_once_each_get_their_own_words_and_voice(demo_server, transcr
         samples, rate, _ = decode(file)
         assert transcriber.word_error_rate(body["input"], samples, rate) <= 0.25
         assert median_pitch(samples, rate) == pytest.approx(expected_pitch, rel=0.25)
+
+
+def test_an_answer_says_what_was_taken_as_a_style(shared_server):
+    answer = shared_server.client.post("/v1/audio/speech", json={"input": "(A calm voice, café tone) Hello."})
+    assert answer.headers["X-Style"] == "A calm voice, caf%C3%A9 tone"
+    assert "X-Style" not in shared_server.client.post("/v1/audio/speech", json={"input": "Hello."}).headers

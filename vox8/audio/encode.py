@@ -9,10 +9,8 @@ from typing import IO, NamedTuple
 
 from vox8.audio.compress import Codec, Compressor, Gatherer
 from vox8.audio.pcm import Samples, alaw, pcm16, ulaw
-from vox8.errors import InvalidInput, TooLarge
+from vox8.errors import InvalidInput
 from vox8.system.files import whole_file
-
-MAX_WHOLE_BYTES = 1 << 30  # three hours of WAV, held in memory
 
 _UNKNOWN_SIZE = 0xFFFFFFFF  # what players take for "until the stream ends"
 # At their default effort these codecs are slower than the model. Our bit rates are high enough to need less search.
@@ -112,22 +110,19 @@ def format_of(path: Path) -> Format:
 
 
 class Encoder:
-    """Encodes in memory. A `whole` file is held until the end, so that its header can state the length."""
+    """Hands back the bytes that each chunk adds to a stream. They may be none, as codecs work in frames."""
 
-    def __init__(self, audio_format: Format, sample_rate: int, whole: bool = False) -> None:
-        self._sink = BytesIO() if whole else _Pipe()
-        self._writer = audio_format.encoder(self._sink, sample_rate)
+    def __init__(self, audio_format: Format, sample_rate: int) -> None:
+        self._pipe = _Pipe()
+        self._writer = audio_format.encoder(self._pipe, sample_rate)
 
     def feed(self, samples: Samples) -> bytes:
-        """The bytes that these samples add to a stream. They may be none, as codecs work in frames."""
         self._writer.write(samples)
-        if self._sink.tell() > MAX_WHOLE_BYTES:
-            raise TooLarge('the audio is over 1 GiB; ask for it with "stream": true')
-        return self._sink.drain() if isinstance(self._sink, _Pipe) else b""
+        return self._pipe.drain()
 
     def finish(self) -> bytes:
         self._writer.close()
-        return self._sink.getvalue()
+        return self._pipe.drain()
 
 
 class _Pipe(BytesIO):

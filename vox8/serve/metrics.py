@@ -23,7 +23,8 @@ class Counted:
 
 
 class Metrics:
-    def __init__(self, engine: Callable[[], Engine | None]) -> None:
+    def __init__(self, engine: Callable[[], Engine | None], open_requests: Callable[[], int]) -> None:
+        self._open_requests = open_requests
         self._engine, self.slots = engine, 0  # of the model that was loaded last
         self._registry = registry = CollectorRegistry()
         self._requests = Counter("vox8_requests", "Speech requests, by how they ended.", ["outcome"], registry=registry)
@@ -64,7 +65,9 @@ class Metrics:
         yield GaugeMetricFamily("vox8_model_loaded", "0 while the model is unloaded.", engine is not None)
         yield GaugeMetricFamily("vox8_slots", "Segments that can be spoken at once.", self.slots)
         yield GaugeMetricFamily("vox8_busy_slots", "Segments being spoken.", load.busy_slots)
-        yield GaugeMetricFamily("vox8_open_requests", "Requests that are speaking or waiting.", load.requests)
+        yield GaugeMetricFamily(
+            "vox8_open_requests", "Requests that are waiting, speaking or sending.", self._open_requests()
+        )
         yield GaugeMetricFamily("vox8_queued_requests", "Requests that wait for a slot.", load.waiting)
         memory = GaugeMetricFamily("vox8_memory_bytes", "Memory that the model holds.", labels=["purpose"])
         for purpose, size in engine.runner.memory().items() if engine else ():

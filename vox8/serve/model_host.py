@@ -12,7 +12,7 @@ from pathlib import Path
 
 from vox8.engine.engine import Engine
 from vox8.engine.speech import Speech
-from vox8.errors import NotLoaded
+from vox8.errors import NotLoaded, Overloaded
 from vox8.request import Request
 from vox8.runtime.memory import release_memory
 from vox8.serve.metrics import Metrics
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 DRAIN_SECONDS = 60.0  # that open requests may keep a freed or replaced model
 
 _QUICK_CHARACTERS = 2000
+_SUBMITTERS = 512  # threads, made on demand. Each new voice holds one, and a cached voice must not queue behind them.
 
 Loader = Callable[..., Engine]  # It takes further engine options. Equal loaders give the same engine.
 
@@ -51,12 +52,12 @@ class ModelHost:
     """Holds one model for every front. After `load_now`, it is for the event loop's thread alone."""
 
     def __init__(self, idle_seconds: float | None = None) -> None:
-        self.metrics = Metrics(lambda: self.engine)
-        self._idle_seconds = idle_seconds
+        self.metrics = Metrics(lambda: self.engine, lambda: self.open_requests)
+        self._idle_seconds, self._capacity = idle_seconds, 1
         self._current: _Model | None = None
         self._draining: dict[_Model, asyncio.Task[None]] = {}
         self._changing = asyncio.Lock()  # Memory must not be released while a load captures its graphs.
-        self._submitters = ThreadPoolExecutor(8, "vox8-submit")  # A new voice holds one while it is encoded.
+        self._submitters = ThreadPoolExecutor(_SUBMITTERS, "vox8-submit")
 
     @property
     def engine(self) -> Engine | None:
@@ -70,6 +71,15 @@ class ModelHost:
     def lost(self) -> bool:
         """Whether the GPU has failed for good."""
         return self.engine is not None and self.engine.scheduler.lost.is_set()
+
+    @property
+    def open_requests(self) -> int:
+        """Each counts until its last byte has been sent."""
+        return self._current.users if self._current else 0
+
+    def refuse_if_full(self) -> None:
+        if self.open_requests >= self._capacity:
+            raise Overloaded(f"the queue is full: {self.open_requests} requests are open")
 
     def load_now(self, loader: Loader) -> Engine:
         """Loads the first model on this thread, before there is an event loop."""
@@ -110,18 +120,20 @@ class ModelHost:
         """A request's speech, which is closed and counted in the metrics when the block ends."""
         if (model := self._current) is None:
             raise NotLoaded("model not loaded")
-        model.users += 1
-        model.idle.clear()
-        try:
-            with self.metrics.counting("live" if live else "whole" if request.whole else "streamed") as counted:
+        with self.metrics.counting("live" if live else "whole" if request.whole else "streamed") as counted:
+            self.refuse_if_full()
+            model.users += 1
+            model.idle.clear()
+            try:
                 # Shielded: a load whose caller has left must still land here, or the next would hold a second copy.
                 engine = model.engine or await asyncio.shield(self.load(model.loader))
                 with await self._open(engine, request, live) as counted.speech:
+                    del request  # It may hold a large clip.
                     yield counted.speech
-        finally:
-            model.users, model.last_use = model.users - 1, time.monotonic()
-            if not model.users:
-                model.idle.set()
+            finally:
+                model.users, model.last_use = model.users - 1, time.monotonic()
+                if not model.users:
+                    model.idle.set()
 
     async def _open(self, engine: Engine, request: Request, live: bool) -> Speech:
         submit = engine.submit_live if live else engine.submit
@@ -139,7 +151,7 @@ class ModelHost:
         engine = model.loader(**model.carried)
         release_memory()
         model.engine, model.last_use, info = engine, time.monotonic(), engine.info
-        self.metrics.slots = info.slots
+        self.metrics.slots, self._capacity = info.slots, info.slots + engine.options.max_queue
         log.info("loaded %s on %s in %.1f s: %s", engine.name, info.device, model.last_use - started, info.path)
         return engine
 

@@ -66,7 +66,7 @@ def create_app(host: ModelHost, engine: Engine, encoders: EncoderPool, options: 
     _add_model_lists(app, host, info)
     for kind in (Vox8Error, HTTPException, RequestValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _answer_error)
-    app.add_middleware(Guards, options=options)
+    app.add_middleware(Guards, options=options, refuse_if_full=host.refuse_if_full)
     if options.allow_origin:  # outside the guards, as a preflight carries no key
         app.add_middleware(
             CORSMiddleware,

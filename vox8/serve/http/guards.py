@@ -1,28 +1,36 @@
-"""Who may call, and with how large a body. Decided from the headers, before any body is read."""
+"""Who may call, with how large a body, and how slowly. Access is decided from the headers, before any body is read."""
 
 import base64
+import contextlib
 import hmac
 import ipaddress
+from collections.abc import Awaitable, Callable
 from urllib.parse import parse_qs
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from vox8.errors import Cancelled
 from vox8.serve.http.errors import Refusal, error_response
 from vox8.serve.http.options import ServerOptions
+from vox8.serve.limits import ByteBudget, Share, client_deadline
 
 HEALTH_ROUTES = ("/health", "/v1/health")
+_SMALL_BODY = 1 << 16  # bytes, which need no share of the budget
+_LARGEST_BODIES = 2  # that the budget holds at once
+_UPLOAD_WAIT_SECONDS = 30
 # Nobody can register a name under these, so no other site can point one at this machine.
 _PRIVATE_DOMAINS = (".localhost", ".local", ".internal", ".lan", ".home.arpa")
 
 
 class Guards:
-    def __init__(self, app: ASGIApp, options: ServerOptions) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, options: ServerOptions, refuse_if_full: Callable[[], None]) -> None:
+        self._app, self._refuse_if_full = app, refuse_if_full
         self._key = options.api_key.encode()
         self._origins = options.allow_origin
         self._names = {options.host.lower(), *(_name(origin.partition("://")[2]) for origin in self._origins)}
         self._max_body = options.max_body_mb << 20
+        self._bodies = ByteBudget(_LARGEST_BODIES * self._max_body, "uploads")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan" or scope["path"] in HEALTH_ROUTES:
@@ -31,19 +39,22 @@ class Guards:
         try:
             self._check_site(headers)
             self._check_key(headers, scope)
-            self._check_size(int(headers.get("content-length", 0)))
+            _check_size(declared := int(headers.get("content-length", 0)), self._max_body)
         except Refusal as refusal:
             return await error_response(refusal)(scope, receive, send)
-        received = 0
+        with self._bodies.share() as share:
+            exchange = _Exchange(receive, send, share, declared, self._max_body, self._make_room)
+            try:
+                await self._app(scope, exchange.receive, exchange.send)
+            except Exception:
+                if not exchange.stalled:
+                    raise
+        return None
 
-        async def receive_within_limit() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            self._check_size(received)
-            return message
-
-        return await self._app(scope, receive_within_limit, send)
+    async def _make_room(self, size: int) -> None:
+        """Waits to read a large body. Meanwhile it stays in the client's own buffers."""
+        await self._bodies.wait_for(size, _UPLOAD_WAIT_SECONDS)
+        self._refuse_if_full()
 
     def _check_site(self, headers: Headers) -> None:
         """Another site's page shows itself in Origin or, if it has pointed its own name at us, in Host."""
@@ -61,9 +72,51 @@ class Guards:
             advice = "send it as 'Authorization: Bearer KEY', or give it as the password in a browser"
             raise Refusal(401, "invalid_api_key", f"the API key is missing or wrong; {advice}")
 
-    def _check_size(self, size: int) -> None:
-        if size > self._max_body:
-            raise Refusal(413, "body_too_large", f"the request is larger than {self._max_body >> 20} MiB")
+
+class _Exchange:
+    """One request's `receive` and `send`, within the limits on its body and on the wait for its client."""
+
+    def __init__(
+        self,
+        receive: Receive,
+        send: Send,
+        share: Share,
+        declared: int,
+        limit: int,
+        make_room: Callable[[int], Awaitable[None]],
+    ) -> None:
+        self._receive, self._send, self._share, self._make_room = receive, send, share, make_room
+        self._declared, self._limit, self._received = declared, limit, 0
+        self._in_body = declared > 0
+        self.stalled = False
+
+    async def receive(self) -> Message:
+        if self._in_body and not self._share.size and max(self._declared, self._received) > _SMALL_BODY:
+            await self._make_room(size := self._declared or self._limit)
+            self._share.resize(size)
+        with client_deadline() if self._in_body else contextlib.nullcontext():
+            message = await self._receive()
+        self._received += len(message.get("body", b""))
+        self._in_body = message.get("more_body", False)
+        _check_size(self._received, self._limit)
+        return message
+
+    async def send(self, message: Message) -> None:
+        if self.stalled:
+            raise Cancelled("the client has stopped reading")
+        if self._share.size:  # The answer has begun, so the route has let go of the body.
+            self._share.resize(0)
+        try:
+            with client_deadline():
+                await self._send(message)
+        except Cancelled:
+            self.stalled = True
+            raise
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise Refusal(413, "body_too_large", f"the request is larger than {limit >> 20} MiB")
 
 
 def _offered_key(headers: Headers, scope: Scope) -> bytes:

@@ -8,6 +8,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
+from starlette.types import Message
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from vox8.engine.speech import LiveSpeech
@@ -15,6 +16,8 @@ from vox8.errors import Cancelled, InvalidInput, Vox8Error
 from vox8.serve.encoders import EncoderPool
 from vox8.serve.http.errors import error_body
 from vox8.serve.http.fields import OWN_MODEL, ParsedRequest, parse_object, parse_request
+from vox8.serve.http.speech import summary
+from vox8.serve.limits import client_deadline
 from vox8.serve.logs import without_exception_messages
 from vox8.serve.model_host import ModelHost
 
@@ -23,13 +26,17 @@ log.addFilter(without_exception_messages)
 
 _DEFAULTS = {"model": OWN_MODEL, "response_format": "pcm_s16le"}
 _HTTP_ONLY = ("input", "stream", "stream_format")
-_MAX_TURNS = 1024  # unfinished; past these, a client that does not read is not read either
+_OPEN_TURNS = 2  # that hold a place in the queue: the one that speaks, and the next
+# Of unfinished turns, and of the characters and clip bytes that they hold. Past these, the client is not read.
+_MAX_TURNS, _MAX_HELD = 1024, 1 << 24
+_CALL_SIZE = 100  # what each waiting message costs beside its text
 
 
 @dataclass(eq=False)
 class _Turn:
     number: int
-    opened: asyncio.Event = field(default_factory=asyncio.Event)  # set once `speech` is there, or never will be
+    size: int  # characters, and the bytes of a clip that the turn before does not share
+    early: list[tuple[str, ...]] | None = field(default_factory=list)  # calls to make once `speech` is there
     over: asyncio.Event = field(default_factory=asyncio.Event)
     speech: LiveSpeech | None = None
     failure: Vox8Error | None = None  # why the text side closed `speech`
@@ -42,12 +49,12 @@ class Conversation:
         self._parsed = parse_request(_DEFAULTS, model_names)
         self._turns: deque[tuple[_Turn, asyncio.Task[None]]] = deque()  # unfinished, oldest first
         self._writing: _Turn | None = None  # takes text until "end", even after a failure: half a reply is no reply
-        self._count = 0
+        self._count = self._held = self._new_clip_bytes = 0
 
     async def run(self) -> None:
         await self._socket.accept()
         try:
-            while (frame := await self._socket.receive())["type"] == "websocket.receive":
+            while (frame := await self._receive())["type"] == "websocket.receive":
                 try:
                     await self._obey(parse_object(frame.get("text") or frame.get("bytes") or ""))
                 except Vox8Error as error:
@@ -55,19 +62,34 @@ class Conversation:
         finally:
             await self._stop()
 
+    async def _receive(self) -> Message:
+        """The next frame. A turn that is left open for too long is ended, as it holds a place in the queue."""
+        while (
+            self._turns
+            and (len(self._turns) >= _MAX_TURNS or self._held > _MAX_HELD)
+            and self._turns[0][0] is not self._writing
+        ):
+            await self._turns[0][0].over.wait()
+        if self._writing:
+            with contextlib.suppress(Cancelled), client_deadline():
+                return await self._socket.receive()
+            await self._obey({"type": "end"})
+        return await self._socket.receive()
+
     async def _obey(self, message: dict[str, Any]) -> None:
         kind = message.pop("type", None)
         if kind == "config":
             if misplaced := [name for name in _HTTP_ONLY if name in message]:
                 raise InvalidInput(f"{misplaced[0]} has no meaning on the WebSocket")
             self._parsed = parse_request(_DEFAULTS | message, self._model_names, stream_route=True)
+            self._new_clip_bytes = len(self._parsed.request.clip or b"")
         elif kind == "text" and message.keys() == {"text"} and isinstance(message["text"], str):
-            await self._write(message["text"])
+            self._write(message["text"])
         elif kind == "flush" and not message:
-            self._pass_on("flush")
+            self._pass_on(self._writing, "flush")
         elif kind == "end" and not message:
-            await self._write("")  # Every "end" is answered, even if the reply turned out to be empty.
-            self._pass_on("end")
+            self._write("")  # Every "end" is answered, even if the reply turned out to be empty.
+            self._pass_on(self._writing, "end")
             self._writing = None
         elif kind == "cancel" and not message:
             await self._stop()
@@ -78,20 +100,21 @@ class Conversation:
                 'or the bare type "flush", "end" or "cancel"'
             )
 
-    async def _write(self, text: str) -> None:
+    def _write(self, text: str) -> None:
         if self._writing is None:
-            while len(self._turns) >= _MAX_TURNS:
-                await self._turns[0][0].over.wait()
             self._count += 1
-            self._writing = turn = _Turn(self._count)
-            previous = self._turns[-1][0] if self._turns else None
-            self._turns.append((turn, asyncio.create_task(self._take_turn(turn, previous, self._parsed))))
-            await turn.opened.wait()
-        self._pass_on("write", text)
+            self._writing = turn = _Turn(self._count, self._new_clip_bytes)
+            self._held, self._new_clip_bytes = self._held + turn.size, 0
+            ahead = [self._turns[-back][0] if len(self._turns) >= back else None for back in (1, _OPEN_TURNS)]
+            self._turns.append((turn, asyncio.create_task(self._take_turn(turn, self._parsed, *ahead))))
+        self._pass_on(self._writing, "write", text)
 
-    def _pass_on(self, method: str, *arguments: str) -> None:
-        turn = self._writing
-        if turn and turn.speech:
+    def _pass_on(self, turn: _Turn | None, method: str, *arguments: str) -> None:
+        if turn and turn.early is not None:
+            size = _CALL_SIZE + sum(map(len, arguments))
+            turn.size, self._held = turn.size + size, self._held + size
+            turn.early.append((method, *arguments))
+        elif turn and turn.speech:
             try:
                 getattr(turn.speech, method)(*arguments)
             except Vox8Error as error:
@@ -106,19 +129,21 @@ class Conversation:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         self._turns.clear()
-        self._writing = None
+        self._writing, self._held = None, 0
 
-    async def _take_turn(self, turn: _Turn, previous: _Turn | None, parsed: ParsedRequest) -> None:
+    async def _take_turn(self, turn: _Turn, parsed: ParsedRequest, previous: _Turn | None, place: _Turn | None) -> None:
+        """Opens the turn once `place` has ended, and speaks it once `previous` has."""
         try:
+            await _after(place)
             async with self._host.submit(parsed.request, live=True) as speech:
                 assert isinstance(speech, LiveSpeech)
-                turn.speech = speech
-                turn.opened.set()
+                turn.speech, early, turn.early = speech, turn.early, None
+                for call in early or ():
+                    self._pass_on(turn, *call)
                 await _after(previous)
                 await self._speak(turn, speech, parsed)
         except Exception as error:
-            turn.speech = None
-            turn.opened.set()
+            turn.speech = turn.early = None
             await _after(previous)
             await self._tell("error", turn=turn.number, **error_body(error))
             if not isinstance(error, Vox8Error):
@@ -127,7 +152,7 @@ class Conversation:
             turn.speech = None
             turn.over.set()
             while self._turns and self._turns[0][0].over.is_set():
-                self._turns.popleft()
+                self._held -= self._turns.popleft()[0].size
 
     async def _speak(self, turn: _Turn, speech: LiveSpeech, parsed: ParsedRequest) -> None:
         encoding = parsed.audio_format.encoding
@@ -139,8 +164,7 @@ class Conversation:
                 await self._send({"bytes": piece})
         except Cancelled as error:
             raise turn.failure or error from None
-        segments = [segment._asdict() for segment in speech.segments]
-        await self._tell("done", turn=turn.number, segments=segments, notes=speech.notes)
+        await self._tell("done", turn=turn.number, **summary(speech))
 
     async def _tell(self, kind: str, **content: object) -> None:
         await self._send({"text": json.dumps({"type": kind, **content})})

@@ -46,7 +46,7 @@ class Server(uvicorn.Server):
             server_header=False,
             timeout_graceful_shutdown=_GRACE_SECONDS,
             timeout_keep_alive=75,  # An agent's next reply should find its connection open.
-            ws_max_size=options.max_body_mb << 20,
+            ws_max_size=min(options.max_body_mb, 16) << 20,  # No budget can hold a frame back.
             ws_per_message_deflate=False,  # Audio does not shrink.
         )
         super().__init__(config)

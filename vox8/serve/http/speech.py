@@ -6,7 +6,8 @@ import json
 import logging
 import math
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from urllib.parse import quote
 
 from starlette.requests import Request as HttpRequest
 from starlette.types import Receive, Scope, Send
@@ -20,8 +21,9 @@ from vox8.serve.model_host import ModelHost
 
 log = logging.getLogger(__name__)
 
-SPEECH_HEADERS = ("X-Encoding", "X-Sample-Rate", "X-Seed", "X-Voice-Mode", "X-Voice-Notes")
-_SEND_BYTES = 1 << 20
+SPEECH_HEADERS = ("X-Encoding", "X-Sample-Rate", "X-Seed", "X-Voice-Mode", "X-Voice-Notes", "X-Style")
+_QUICK_BYTES = 1 << 20
+_STYLE_CHARACTERS = 300  # Proxies refuse headers of a few KB, and a character can take 12 bytes.
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,11 @@ class SpeechRoute:
     stream_route: bool = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = HttpRequest(scope, receive)
-        fields = parse_object(await request.body())
-        parsed = parse_request(fields, self.model_names, self.stream_route, is_openai_sdk(request.headers))
-        answer = _Answer(parsed, self.encoders, send)
+        parsed = await self._parse(HttpRequest(scope, receive))
+        submitting, answer = self.host.submit(parsed.request), _Answer(parsed, self.encoders, send)
+        del parsed  # Once it has been encoded, nothing may hold the clip.
         try:
-            async with self.host.submit(parsed.request) as speech:
+            async with submitting as speech:
                 watch = asyncio.create_task(_close_on_disconnect(receive, speech))
                 try:
                     await answer.deliver(speech)
@@ -47,6 +48,15 @@ class SpeechRoute:
             if not answer.begun:
                 raise
             await answer.break_off(error)
+
+    async def _parse(self, request: HttpRequest) -> ParsedRequest:
+        def parse(body: bytes) -> ParsedRequest:
+            return parse_request(
+                parse_object(body), self.model_names, self.stream_route, is_openai_sdk(request.headers)
+            )
+
+        body = await request.body()
+        return parse(body) if len(body) < _QUICK_BYTES else await asyncio.to_thread(parse, body)
 
 
 async def _close_on_disconnect(receive: Receive, speech: Speech) -> None:
@@ -58,23 +68,26 @@ class _Answer:
     """One HTTP response. Its headers wait for the first audio, so that a failure up to then gets its true status."""
 
     def __init__(self, parsed: ParsedRequest, encoders: EncoderPool, send: Send) -> None:
-        self._parsed, self._encoders, self._send = parsed, encoders, send
+        self._parsed = parsed._replace(request=replace(parsed.request, clip=None))
+        self._encoders, self._send = encoders, send
         self.begun = False
 
     async def deliver(self, speech: Speech) -> None:
         audio_format = self._parsed.audio_format
-        facts = audio_format.encoding, speech.sample_rate, speech.seed, speech.mode, " ".join(speech.notes)
+        notes, style = " ".join(speech.notes), quote(speech.style[:_STYLE_CHARACTERS], safe=" ,")
+        facts = audio_format.encoding, speech.sample_rate, speech.seed, speech.mode, notes, style
         headers = {name: str(fact) for name, fact in zip(SPEECH_HEADERS, facts, strict=True) if fact != ""}
         headers["Content-Type"] = "text/event-stream" if self._parsed.events else audio_format.media_type
         headers["X-Accel-Buffering"] = "no"  # or nginx holds a stream back
         if self._parsed.events:
-            pieces = self._events(speech)
+            await self._respond(headers, self._events(speech))
         elif self._parsed.request.whole:
-            file = b"".join([piece async for piece in self._encoders.encode(speech, audio_format, whole=True)])
-            headers["Content-Length"] = str(len(file))
-            pieces = _in_pieces(file)
+            async with self._encoders.whole_file(speech, audio_format) as (size, pieces):
+                await self._respond(headers | {"Content-Length": str(size)}, pieces)
         else:
-            pieces = self._encoders.encode(speech, audio_format)
+            await self._respond(headers, self._encoders.encode(speech, audio_format))
+
+    async def _respond(self, headers: dict[str, str], pieces: AsyncIterator[bytes]) -> None:
         first = await anext(pieces, b"")
         raw_headers = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
         await self._send({"type": "http.response.start", "status": 200, "headers": raw_headers})
@@ -101,13 +114,13 @@ class _Answer:
             yield layout % (speech.progress, base64.b64encode(piece))
         read, made = len(self._parsed.request.text), math.ceil(round(speech.seconds / speech.step_seconds, 3))
         usage = {"input_tokens": read, "output_tokens": made, "total_tokens": read + made}
-        segments = [segment._asdict() for segment in speech.segments]
-        yield _event({"type": "speech.audio.done", "usage": usage, "segments": segments, "notes": speech.notes})
+        yield _event({"type": "speech.audio.done", "usage": usage, **summary(speech)})
 
 
-async def _in_pieces(file: bytes) -> AsyncIterator[bytes]:
-    for offset in range(0, len(file), _SEND_BYTES):
-        yield file[offset : offset + _SEND_BYTES]
+def summary(speech: Speech) -> dict[str, object]:
+    """What a `done` event says of a finished speech."""
+    segments = [segment._asdict() for segment in speech.segments]
+    return {"segments": segments, "notes": speech.notes, "style": speech.style}
 
 
 def _event(content: dict[str, object]) -> bytes:
