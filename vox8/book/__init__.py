@@ -1,0 +1,1 @@
+"""Long work as a client of the engine: audiobooks, proof-listened text and dubbing."""
