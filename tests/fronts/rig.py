@@ -16,7 +16,7 @@ from vox8.errors import SynthesisError
 from vox8.loading.folder import DEMO_FOLDER
 from vox8.models.interface import RunnerInfo, StepOutput
 from vox8.serve.http.options import ServerOptions
-from vox8.serve.http.process import Server
+from vox8.serve.process import Server
 
 RATE, PATCH, PITCH = 48_000, 7_680, 400
 HUM = (0.3 * np.sin(2 * np.pi * PITCH * np.arange(PATCH) / RATE)).astype(np.float32)

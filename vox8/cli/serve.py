@@ -1,7 +1,8 @@
-"""Serve OpenAI's speech API, the llama-style API, a WebSocket and a page over HTTP.
+"""Serve OpenAI's speech API, the llama-style API, ElevenLabs' API, a WebSocket, a page and Wyoming.
 
   vox8 serve --model demo
   VOXCPM_API_KEY=secret vox8 serve --host 0.0.0.0 --idle-unload 600
+  vox8 serve --wyoming-port 10200
 
 The speech options become the defaults of every request.
 """
@@ -31,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
 
     from vox8.engine.engine import Engine
     from vox8.models.registry import find_model
-    from vox8.serve.http.process import Server
+    from vox8.serve.process import Server
 
     # Looked up once, so that a load after an idle unload needs no network and finds the same weights.
     path = functools.cache(lambda: find_model(args.model))

@@ -14,7 +14,7 @@ import os
 import signal
 import tempfile
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from functools import partial
 from typing import IO, TYPE_CHECKING, Any, cast
@@ -60,7 +60,7 @@ class EncoderPool:
             with contextlib.suppress(RuntimeError):  # The pool is broken or closed.
                 worker.pool.submit(_run, key, "drop")
 
-    async def encode(self, speech: "Speech", audio_format: Format) -> AsyncIterator[bytes]:
+    async def encode(self, speech: "Speech", audio_format: Format) -> AsyncGenerator[bytes, None]:
         """A speech's bytes, as they are made."""
         async with self.open(audio_format, speech.sample_rate) as call:
             async for chunk in speech.chunks(audio_format.in_pieces):

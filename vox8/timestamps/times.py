@@ -7,7 +7,8 @@ class TimedWord(NamedTuple):
     text: str  # as it was written
     start: float  # seconds into the output
     end: float
-    offset: int  # of its first character, in the caller's whole text
+    text_start: int  # characters into the caller's whole text
+    text_end: int
 
 
 class TimedSegment(NamedTuple):

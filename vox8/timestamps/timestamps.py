@@ -5,7 +5,7 @@ import concurrent.futures
 import contextlib
 import math
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from itertools import accumulate, pairwise
 from time import monotonic
 from typing import NamedTuple
@@ -63,7 +63,7 @@ class Timestamps:
         return known
 
     async def among(
-        self, audio: AsyncIterator[bytes], after_audio: Callable[[], object] = lambda: None
+        self, audio: AsyncIterator[bytes], after_audio: Callable[[], Awaitable[None]] | None = None
     ) -> AsyncGenerator[bytes | TimedSegment, None]:
         """The speech's encoded `audio`, with each segment between two pieces as soon as its times are known."""
         loop, changed = asyncio.get_running_loop(), asyncio.Event()
@@ -90,7 +90,8 @@ class Timestamps:
                         yield piece
                     else:
                         more = False
-                        after_audio()
+                        if after_audio:
+                            await after_audio()
                 for segment in self.ready():
                     yield segment
         finally:
@@ -141,7 +142,7 @@ class Timestamps:
         for word, length in zip(words, lengths, strict=True):
             at = next(remaining) if length else (at[1], at[1])  # A word that is not spoken takes no time.
             first, last = (round(min(start + offset, end), 3) for offset in at)
-            timed.append(TimedWord(word.text, first, last, word.start))
+            timed.append(TimedWord(word.text, first, last, word.start, word.end))
         return TimedSegment(text, start, end, timed, bool(words) and not measured)
 
 

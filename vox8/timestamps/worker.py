@@ -49,6 +49,7 @@ def _load(model: str, device: str) -> tuple["Whisper", str]:
     import torch
 
     from vox8.loading.hub import download_snapshot
+    from vox8.runtime.device import choose_device
     from vox8.timestamps.align import align
     from vox8.timestamps.clip import Clip
     from vox8.timestamps.whisper import FILES, RATE, Whisper
@@ -58,14 +59,13 @@ def _load(model: str, device: str) -> tuple["Whisper", str]:
     torch.backends.cuda.enable_cudnn_sdp(False)  # It would plan each new length afresh.
     folder = Path(model).expanduser()
     folder = folder if folder.is_dir() else download_snapshot(model, FILES)
-    if device.startswith("cuda") or (device == "auto" and torch.cuda.is_available()):
-        device = device.replace("auto", "cuda")
+    if (device := str(choose_device(device))) != "cpu":
         try:
             whisper = Whisper(folder, device)
             for count in (1, 16):  # loads the kernels
                 align(whisper, [Clip(np.zeros(5 * RATE, np.float32), RATE, ["word"] * 15, "en")] * count)
             return whisper, device
-        except (RuntimeError, AssertionError):  # As a rule, the speech model has left it no memory.
+        except RuntimeError:  # As a rule, the speech model has left it no memory.
             pass
     if hasattr(os, "nice"):
         os.nice(5)  # Audio comes first.

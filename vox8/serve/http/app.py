@@ -18,8 +18,8 @@ from vox8.engine.engine import Engine
 from vox8.errors import InvalidInput, Problem, Vox8Error
 from vox8.loading.folder import read_config
 from vox8.models.interface import RunnerInfo
-from vox8.serve.encoders import EncoderPool
-from vox8.serve.http.errors import Refusal, error_response
+from vox8.serve.http.elevenlabs import routes as elevenlabs
+from vox8.serve.http.errors import Refusal, error_response, is_elevenlabs
 from vox8.serve.http.fields import OWN_MODEL, model_names
 from vox8.serve.http.guards import HEALTH_ROUTES, Guards
 from vox8.serve.http.live import Conversation
@@ -27,23 +27,26 @@ from vox8.serve.http.options import ServerOptions
 from vox8.serve.http.speech import SPEECH_HEADERS, SpeechRoute
 from vox8.serve.http.voices import voice_routes
 from vox8.serve.model_host import ModelHost
+from vox8.serve.services import Services
 
 _PAGE = Path(__file__).with_name("page")
 _PAGE_POLICY = "default-src 'self'; media-src blob:; img-src 'self' data:; frame-ancestors 'none'"
 
 
-def create_app(host: ModelHost, engine: Engine, encoders: EncoderPool, options: ServerOptions, model: str) -> FastAPI:
+def create_app(services: Services, engine: Engine, options: ServerOptions, model: str) -> FastAPI:
     """The ASGI app. It keeps no reference to `engine`, which the host may unload."""
     app = FastAPI(openapi_url=None)  # Its generated pages load their scripts from outside.
-    info, names = engine.info, model_names(engine.info, model)
+    host, info, names = services.host, engine.info, model_names(engine.info, model)
     # The speech routes come first, because routes are tried in order.
     for path, stream_route in (("/v1/audio/speech", False), ("/v1/audio/speech/stream", True)):
-        route: Any = SpeechRoute(host, encoders, names, stream_route)
+        route: Any = SpeechRoute(services, names, stream_route)
         app.add_route(path, route, methods=["POST"])
 
     @app.websocket("/v1/audio/speech/live")
     async def live(socket: WebSocket) -> None:
-        await Conversation(socket, host, encoders, names).run()
+        await Conversation(socket, services, names).run()
+
+    elevenlabs.add_routes(app, services, names, engine.voices, engine.defaults.voice)
 
     async def health(_: Request) -> Response:
         body = {"status": "error" if host.lost else "ok", "engine": info.family}
@@ -83,8 +86,10 @@ def _add_model_lists(app: FastAPI, host: ModelHost, first: RunnerInfo) -> None:
     config = read_config(folder) if (folder / "config.json").exists() else {}
 
     @app.get("/v1/models")
-    async def openai_models() -> dict[str, Any]:
+    async def openai_models(request: Request) -> Any:
         info = host.engine.info if host.engine else first
+        if is_elevenlabs(request.scope):
+            return elevenlabs.model_list(info)
         model = {"id": OWN_MODEL, "object": "model", "created": created, "owned_by": OWN_MODEL}
         running = {"family": info.family, "device": info.device, "path": info.path}
         return {"object": "list", "data": [model | running | {"fallback_reason": info.fallback_reason}]}
@@ -102,7 +107,7 @@ def _add_model_lists(app: FastAPI, host: ModelHost, first: RunnerInfo) -> None:
 async def _answer_error(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         message = f"{error.detail}: {request.method} {request.url.path:.100}"
-        return error_response(Refusal(error.status_code, "bad_route_or_form", message), error.headers)
+        return error_response(Refusal(error.status_code, "bad_route_or_form", message), request.scope, error.headers)
     if isinstance(error, RequestValidationError):
-        return error_response(InvalidInput(str(Problem.of(error))))
-    return error_response(error)
+        return error_response(InvalidInput(str(Problem.of(error))), request.scope)
+    return error_response(error, request.scope)

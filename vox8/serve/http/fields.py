@@ -5,7 +5,7 @@ import codecs
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import from_json
@@ -15,6 +15,9 @@ from vox8.errors import InvalidInput, Problem
 from vox8.models.interface import RunnerInfo
 from vox8.request import Request
 from vox8.serve.http.errors import Refusal
+from vox8.serve.services import Granularity
+
+Fields = TypeVar("Fields", bound=BaseModel)
 
 OWN_MODEL = "vox8"
 _LLAMA_MODELS = ("", "voxcpm", "voxcpm2")
@@ -26,6 +29,7 @@ class ParsedRequest(NamedTuple):
     request: Request
     audio_format: Format
     events: bool  # server-sent events, not bare audio
+    timestamps: Granularity | None = None
 
 
 class _Fields(BaseModel):
@@ -38,6 +42,7 @@ class _Fields(BaseModel):
     response_format: str = ""
     stream: bool | None = None
     stream_format: Literal["audio", "sse"] | None = None
+    timestamps: Granularity | None = None
     reference_audio: str | None = None
     prompt_text: str = ""
     reference_text: str = ""
@@ -54,6 +59,16 @@ def parse_object(body: bytes | str) -> dict[str, Any]:
     return parsed
 
 
+def validated(kind: type[Fields], given: Mapping[str, Any]) -> Fields:
+    """`null` means the default."""
+    try:
+        return kind.model_validate({name: value for name, value in given.items() if value is not None})
+    except ValidationError as error:
+        path, reason, _ = Problem.of(error)
+        name = f"{'.'.join(map(str, path)):.100}"
+        raise Refusal(400, "invalid_input", f"{name}: {reason}", name) from None
+
+
 def model_names(info: RunnerInfo, loaded_as: str) -> frozenset[str]:
     """What a request may call the loaded model, in lower case. `loaded_as` is its folder, file or hub id."""
     path = Path(loaded_as)
@@ -67,13 +82,15 @@ def is_openai_sdk(headers: Mapping[str, str]) -> bool:
 
 
 def parse_request(
-    given: Mapping[str, Any], own_names: Collection[str], stream_route: bool = False, openai_sdk: bool = False
+    given: Mapping[str, Any],
+    own_names: Collection[str],
+    stream_route: bool = False,
+    openai_sdk: bool = False,
+    live: bool = False,
 ) -> ParsedRequest:
-    try:
-        fields = _Fields.model_validate({name: value for name, value in given.items() if value is not None})
-    except ValidationError as error:
-        (name, *_), reason, _ = Problem.of(error)
-        raise Refusal(400, "invalid_input", f"{name}: {reason}", str(name)) from None
+    fields = validated(_Fields, given)
+    if fields.timestamps and not (live or fields.stream_format == "sse"):
+        raise Refusal(400, "invalid_input", 'timestamps come as events: add "stream_format": "sse"', "timestamps")
     llama = _is_llama(fields.model.lower(), own_names) and not openai_sdk
     options = _speech_options(fields)
 
@@ -91,7 +108,7 @@ def parse_request(
     streams_unasked = not llama and name != "flac"  # A streamed FLAC cannot state its duration.
     stream = (stream_route or bool(fields.stream_format) or streams_unasked) if fields.stream is None else fields.stream
     request = Request(fields.input, options, _clip(fields.reference_audio), whole=not stream)
-    return ParsedRequest(request, FORMATS[name], fields.stream_format == "sse")
+    return ParsedRequest(request, FORMATS[name], fields.stream_format == "sse", fields.timestamps)
 
 
 def _is_llama(model: str, own_names: Collection[str]) -> bool:

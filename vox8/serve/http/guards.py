@@ -41,7 +41,7 @@ class Guards:
             self._check_key(headers, scope)
             _check_size(declared := int(headers.get("content-length", 0)), self._max_body)
         except Refusal as refusal:
-            return await error_response(refusal)(scope, receive, send)
+            return await error_response(refusal, scope)(scope, receive, send)
         with self._bodies.share() as share:
             exchange = _Exchange(receive, send, share, declared, self._max_body, self._make_room)
             try:
@@ -69,7 +69,9 @@ class Guards:
 
     def _check_key(self, headers: Headers, scope: Scope) -> None:
         if self._key and not hmac.compare_digest(_offered_key(headers, scope), self._key):
-            advice = "send it as 'Authorization: Bearer KEY', or give it as the password in a browser"
+            advice = (
+                "send it as 'Authorization: Bearer KEY' or 'xi-api-key: KEY', or give it as the password in a browser"
+            )
             raise Refusal(401, "invalid_api_key", f"the API key is missing or wrong; {advice}")
 
 
@@ -120,6 +122,8 @@ def _check_size(size: int, limit: int) -> None:
 
 
 def _offered_key(headers: Headers, scope: Scope) -> bytes:
+    if "xi-api-key" in headers:
+        return headers["xi-api-key"].strip().encode("latin-1")
     scheme, _, credentials = headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         return credentials.strip().encode("latin-1")

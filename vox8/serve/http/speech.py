@@ -2,10 +2,11 @@
 
 import asyncio
 import base64
+import contextlib
 import json
 import logging
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass, replace
 from urllib.parse import quote
 
@@ -14,10 +15,9 @@ from starlette.types import Receive, Scope, Send
 
 from vox8.engine.speech import Speech
 from vox8.errors import Cancelled, Vox8Error
-from vox8.serve.encoders import EncoderPool
 from vox8.serve.http.errors import error_body
 from vox8.serve.http.fields import ParsedRequest, is_openai_sdk, parse_object, parse_request
-from vox8.serve.model_host import ModelHost
+from vox8.serve.services import Services
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +28,15 @@ _STYLE_CHARACTERS = 300  # Proxies refuse headers of a few KB, and a character c
 
 @dataclass(frozen=True)
 class SpeechRoute:
-    host: ModelHost
-    encoders: EncoderPool
+    """OpenAI's and the llama-style API. Another API overrides `parse` and `answer`."""
+
+    services: Services
     model_names: frozenset[str]
     stream_route: bool = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         parsed = await self._parse(HttpRequest(scope, receive))
-        submitting, answer = self.host.submit(parsed.request), _Answer(parsed, self.encoders, send)
+        submitting, answer = self.services.host.submit(parsed.request), self.answer(parsed, send)
         del parsed  # Once it has been encoded, nothing may hold the clip.
         try:
             async with submitting as speech:
@@ -49,14 +50,16 @@ class SpeechRoute:
                 raise
             await answer.break_off(error)
 
-    async def _parse(self, request: HttpRequest) -> ParsedRequest:
-        def parse(body: bytes) -> ParsedRequest:
-            return parse_request(
-                parse_object(body), self.model_names, self.stream_route, is_openai_sdk(request.headers)
-            )
+    def parse(self, request: HttpRequest, body: bytes) -> ParsedRequest:
+        return parse_request(parse_object(body), self.model_names, self.stream_route, is_openai_sdk(request.headers))
 
-        body = await request.body()
-        return parse(body) if len(body) < _QUICK_BYTES else await asyncio.to_thread(parse, body)
+    def answer(self, parsed: ParsedRequest, send: Send) -> "Answer":
+        return Answer(parsed, self.services, send)
+
+    async def _parse(self, request: HttpRequest) -> ParsedRequest:
+        if len(body := await request.body()) < _QUICK_BYTES:
+            return self.parse(request, body)
+        return await asyncio.to_thread(self.parse, request, body)
 
 
 async def _close_on_disconnect(receive: Receive, speech: Speech) -> None:
@@ -64,12 +67,14 @@ async def _close_on_disconnect(receive: Receive, speech: Speech) -> None:
     speech.close()
 
 
-class _Answer:
+class Answer:
     """One HTTP response. Its headers wait for the first audio, so that a failure up to then gets its true status."""
 
-    def __init__(self, parsed: ParsedRequest, encoders: EncoderPool, send: Send) -> None:
+    events_type = "text/event-stream"
+
+    def __init__(self, parsed: ParsedRequest, services: Services, send: Send) -> None:
         self._parsed = parsed._replace(request=replace(parsed.request, clip=None))
-        self._encoders, self._send = encoders, send
+        self._services, self._encoders, self._send = services, services.encoders, send
         self.begun = False
 
     async def deliver(self, speech: Speech) -> None:
@@ -77,10 +82,11 @@ class _Answer:
         notes, style = " ".join(speech.notes), quote(speech.style[:_STYLE_CHARACTERS], safe=" ,")
         facts = audio_format.encoding, speech.sample_rate, speech.seed, speech.mode, notes, style
         headers = {name: str(fact) for name, fact in zip(SPEECH_HEADERS, facts, strict=True) if fact != ""}
-        headers["Content-Type"] = "text/event-stream" if self._parsed.events else audio_format.media_type
+        headers["Content-Type"] = self.events_type if self._parsed.events else audio_format.media_type
         headers["X-Accel-Buffering"] = "no"  # or nginx holds a stream back
         if self._parsed.events:
-            await self._respond(headers, self._events(speech))
+            async with contextlib.aclosing(self._events(speech)) as events:
+                await self._respond(headers, events)
         elif self._parsed.request.whole:
             async with self._encoders.whole_file(speech, audio_format) as (size, pieces):
                 await self._respond(headers | {"Content-Length": str(size)}, pieces)
@@ -101,17 +107,27 @@ class _Answer:
         """Ends a response that has begun. Bare audio is left without its last chunk, which every client reports."""
         if not isinstance(error, Cancelled):
             log.error("a stream failed after its first audio, with %s", type(error).__name__)  # Messages quote text.
-        if self._parsed.events:
-            await self._write(_event({"type": "error", **error_body(error)}), more=False)
+        if self._parsed.events and (event := self._error_event(error)):
+            await self._write(event, more=False)
+
+    def _error_event(self, error: Exception) -> bytes | None:
+        return _event({"type": "error", **error_body(error)})
 
     async def _write(self, piece: bytes, more: bool = True) -> None:
         await self._send({"type": "http.response.body", "body": piece, "more_body": more})
 
-    async def _events(self, speech: Speech) -> AsyncIterator[bytes]:
-        async for piece in self._encoders.encode(speech, self._parsed.audio_format):
-            # By hand, because `json` would scan the base64 for characters to escape.
-            layout = b'data: {"type":"speech.audio.delta","progress":%.4f,"audio":"%b"}\n\n'
-            yield layout % (speech.progress, base64.b64encode(piece))
+    async def _events(self, speech: Speech) -> AsyncGenerator[bytes, None]:
+        parsed = self._parsed
+        async with self._services.stream(
+            speech, parsed.audio_format, parsed.timestamps, parsed.request.whole
+        ) as stream:
+            async for item in stream:
+                if isinstance(item, bytes):
+                    # By hand, because `json` would scan the base64 for characters to escape.
+                    layout = b'data: {"type":"speech.audio.delta","progress":%.4f,"audio":"%b"}\n\n'
+                    yield layout % (speech.progress, base64.b64encode(item))
+                else:
+                    yield _event({"type": "speech.segment", **item.as_json()})
         read, made = len(self._parsed.request.text), math.ceil(round(speech.seconds / speech.step_seconds, 3))
         usage = {"input_tokens": read, "output_tokens": made, "total_tokens": read + made}
         yield _event({"type": "speech.audio.done", "usage": usage, **summary(speech)})

@@ -39,15 +39,19 @@ def voice_routes(library: VoiceLibrary, default_voice: str) -> APIRouter:
 
     @router.delete("/{name}")
     def delete_voice(name: str) -> dict[str, Any]:
-        if name_key(name) == name_key(default_voice) and library.find(name):
-            raise Refusal(409, "voice_in_use", "this is the server's default voice: it can be replaced, not deleted")
-        try:
-            library.remove(name)
-        except UnknownVoice as error:
-            raise Refusal(404, "voice_not_found", str(error)) from None
+        remove_voice(library, name, default_voice)
         return {"id": name, "object": "audio.voice", "deleted": True}
 
     return router
+
+
+def remove_voice(library: VoiceLibrary, name: str, default_voice: str) -> None:
+    if name_key(name) == name_key(default_voice) and library.find(name):
+        raise Refusal(409, "voice_in_use", "this is the server's default voice: it can be replaced, not deleted")
+    try:
+        library.remove(name)
+    except UnknownVoice as error:
+        raise Refusal(404, "voice_not_found", str(error)) from None
 
 
 def _shown(entry: VoiceEntry) -> dict[str, Any]:

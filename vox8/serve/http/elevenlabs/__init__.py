@@ -1,0 +1,1 @@
+"""ElevenLabs' API, as its SDK, pipecat and LiveKit use it."""
