@@ -18,7 +18,6 @@ from vox8.serve.http.options import ServerOptions
 from vox8.serve.logs import without_exception_messages
 from vox8.serve.model_host import Loader, ModelHost
 from vox8.serve.services import Services
-from vox8.serve.wyoming import server as wyoming
 from vox8.system.signals import on_termination
 from vox8.timestamps.aligner import Aligner
 
@@ -75,6 +74,8 @@ class Server(uvicorn.Server):
         info, also = self._info, f", and for Wyoming at {self.wyoming_url}" if self.wyoming_url else ""
         async with contextlib.AsyncExitStack() as stack:
             if self._wyoming_socket:
+                from vox8.serve.wyoming import server as wyoming
+
                 await stack.enter_async_context(
                     wyoming.serving(self._wyoming_socket, self._services, self._voices, info)
                 )
