@@ -80,7 +80,8 @@ def editing(path):
 
 
 def runner_of(model, **options):
-    return load_runner(model, AnyLoadOptions().updated({"device": "cpu", "slots": 1} | options), AnySpeechOptions())
+    chosen = {"device": "cpu", "slots": 1, "quantization": "none"} | options
+    return load_runner(model, AnyLoadOptions().updated(chosen), AnySpeechOptions())
 
 
 def linear_of(runner, module):

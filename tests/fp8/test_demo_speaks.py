@@ -22,8 +22,8 @@ import sys
 import numpy as np
 from vox8.engine.engine import Engine
 
-folder, out, *lines = sys.argv[1:]
-with Engine(folder, device="cpu", slots=len(lines)) as engine:
+folder, quantization, out, *lines = sys.argv[1:]
+with Engine(folder, device="cpu", quantization=quantization, slots=len(lines)) as engine:
     voices = ["woman" if index < len(lines) / 2 else "man" for index in range(len(lines))]
     speeches = [engine.say(line, voice=voice, seed=1) for line, voice in zip(lines, voices)]
     np.savez(out, *(speech.samples() for speech in speeches))
@@ -31,9 +31,11 @@ assert "torchao" not in sys.modules
 """
 
 
-def word_error_rate(folder, transcriber, scratch):
+def word_error_rate(folder, transcriber, scratch, quantization="none"):
     out = scratch / "takes.npz"
-    subprocess.run([sys.executable, "-c", SPEAK, folder, out, *LINES], cwd=Path(__file__).parents[2], check=True)
+    subprocess.run(
+        [sys.executable, "-c", SPEAK, folder, quantization, out, *LINES], cwd=Path(__file__).parents[2], check=True
+    )
     takes, counts = list(np.load(out).values()), []
     for start in range(0, len(LINES), LINES_A_HEARING):
         span = slice(start, start + LINES_A_HEARING)
@@ -59,3 +61,7 @@ def test_within_a_point_of_float32(scheme, unquantised, transcriber, tmp_path):
     write_artifact(source, tmp_path / scheme, AnyLoadOptions(), calibration_set if scheme == "static" else None)
     shutil.rmtree(source)
     assert word_error_rate(tmp_path / scheme, transcriber, tmp_path) <= unquantised + 0.01
+
+
+def test_8_bits_on_a_cpu_are_within_a_point_of_float32(unquantised, transcriber, tmp_path):
+    assert word_error_rate(DEMO_FOLDER, transcriber, tmp_path, "int8") <= unquantised + 0.01

@@ -31,7 +31,7 @@ def in_a_layer(module, name):
 
 def assert_same_model(folder, reference_state, tmp_path):
     reference = write_folder(tmp_path / "reference", reference_state)
-    for quantization in ("auto", "fp8"):
+    for quantization in ("none", "fp8"):
         runner = runner_of(folder, quantization=quantization)
         assert all(linear.scale is not None for linear in runner.executor.model.weights.quantizable())
         assert relative_error(forced_patches(runner), forced_patches(runner_of(reference))) < 1e-5

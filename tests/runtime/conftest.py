@@ -6,7 +6,7 @@ from vox8.models.registry import AnyLoadOptions, AnySpeechOptions, load_runner
 
 @pytest.fixture(scope="package")
 def runner():
-    return load_runner("demo", AnyLoadOptions(device="cpu", slots=4), AnySpeechOptions())
+    return load_runner("demo", AnyLoadOptions(device="cpu", slots=4, quantization="none"), AnySpeechOptions())
 
 
 @pytest.fixture(scope="package")

@@ -26,7 +26,7 @@ def upstream():
 
 @pytest.fixture(scope="module")
 def ours(upstream):
-    return load_runner(FOLDER, AnyLoadOptions(device="cpu", slots=1), AnySpeechOptions())
+    return load_runner(FOLDER, AnyLoadOptions(device="cpu", slots=1, quantization="none"), AnySpeechOptions())
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from vox8.ops.operands import FP8
 
 REAL_DTYPES = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
 _TABLE_DTYPES = (torch.int64, torch.int32)
+_LARGE_FILE = 2**28  # bytes
 
 _Opened = tuple[Collection[str], set[str], Callable[[str], Tensor]]  # all names, the E4M3 ones, and a reader
 
@@ -64,7 +65,7 @@ class Checkpoint:
         stored = self._untaken.pop(name)
         try:
             return self._read(stored)
-        except (SafetensorError, RuntimeError) as error:
+        except (SafetensorError, RuntimeError, OSError) as error:
             raise LoadError(f"{self.path}: cannot read {stored}: {error}") from None
 
     def take(self, name: str, *shape: int) -> Tensor:
@@ -96,7 +97,11 @@ def _open_safetensors(path: Path) -> _Opened:
         cut = _first_cut_tensor(path)
         raise LoadError(f"{path} is cut short in the tensor {cut}" if cut else f"cannot read {path}: {error}") from None
     names = file.keys()
-    return names, {name for name in names if file.get_slice(name).get_dtype() == "F8_E4M3"}, file.get_tensor
+    fp8 = {name for name in names if file.get_slice(name).get_dtype() == "F8_E4M3"}
+    if path.stat().st_size < _LARGE_FILE:
+        return names, fp8, file.get_tensor
+    # A mapping for each tensor, which ends with it. One for all would keep every page that was read resident.
+    return names, fp8, lambda name: safe_open(path, "pt").get_tensor(name)
 
 
 def _first_cut_tensor(path: Path) -> str | None:

@@ -74,7 +74,7 @@ def load_runner(model: str | Path, options: LoadOptions, defaults: SpeechOptions
     """Loads a model of any family. `defaults` tells it which requests to make fastest."""
     family, path = identify(find_model(model))
     refuse_foreign(sorted(options.model_fields_set | defaults.model_fields_set), family.name)
-    if not family.takes_fp8_and_lora and (options.lora or options.quantization.startswith("fp8")):
+    if not family.takes_fp8_and_lora and (options.lora or options.quantization not in ("auto", "none")):
         refused = "lora" if options.lora else f"quantization:{options.quantization}"
         able = " or ".join(each.title for each in FAMILIES.values() if each.takes_fp8_and_lora)
         raise LoadError(f"{refused} needs a {able} model, and {path} holds {family.title}")

@@ -32,10 +32,11 @@ class LoadOptions(Options):
         description="`cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes the GPU with the most free memory, else the CPU.",
     )
     optimize: bool = Field(default=True, description="Use Triton kernels and CUDA graphs. Off is plain eager PyTorch.")
-    quantization: Literal["auto", "fp8", "fp8-lm", "none"] = Field(
+    quantization: Literal["auto", "fp8", "fp8-lm", "int8", "int4-lm", "none"] = Field(
         default="auto",
-        description="`fp8`; `fp8-lm`, which leaves the DiT unrounded; or `none` (BF16 on a GPU, float32 on a CPU). "
-        "`auto` is FP8 on a GPU only.",
+        description="`fp8`, or `fp8-lm`, which leaves the DiT unrounded; on a CPU `int8`, or `int4-lm`, which has "
+        "4-bit language models; or `none` (BF16 on a GPU, float32 on a CPU). `auto` is `fp8` on a GPU and `int8` on a "
+        "CPU.",
     )
     slots: int | None = Field(
         default=None, ge=1, le=256, description="Segments that are spoken at once. The default suits the device."

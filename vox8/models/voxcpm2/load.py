@@ -8,7 +8,7 @@ import torch
 
 from vox8.models.flow_options import FlowOptions
 from vox8.models.interface import RunnerInfo
-from vox8.models.voxcpm2 import selfcheck
+from vox8.models.voxcpm2 import cpu, selfcheck
 from vox8.models.voxcpm2.config import Config
 from vox8.models.voxcpm2.executor import Executor
 from vox8.models.voxcpm2.model import Model
@@ -32,24 +32,20 @@ def load(folder: Path, device: torch.device, options: LoadOptions, defaults: Flo
     config, precision = Config.read(folder), choose_precision(device, options)
     context, slots = min(options.context, config.max_length), options.slots or default_slots(device)
     prompts, layout = PromptBuilder(folder, config, context), (slots, context, defaults.inference_timesteps)
-    model = read_model(folder, config, precision, options.lora)
-    executor, path, reason = _fastest(model, prompts, layout) if options.optimize else (None, PLAIN, "")
+    executor, path, reason = cpu.load_integer(folder, config, precision, options, prompts, layout)
     if executor is None:
-        # As upstream's. If float16's range is what failed the check, a float16 vocoder would fail here too.
-        if precision.vocoder_dtype != torch.float32:
-            exact = replace(precision, vocoder_dtype=torch.float32)
-            model = replace(model, vocoder=load_vocoder(open_checkpoints(folder)[1], config.audio_vae_config, exact))
-        executor = Executor(model, *layout)
+        executor, path, slower = _load_floating(folder, config, precision, options, prompts, layout)
+        reason = reason or slower
     info = RunnerInfo(
         family="voxcpm2",
         folder=folder,
         sample_rate=config.audio_vae_config.out_sample_rate,
         step_seconds=config.samples_out_a_patch / config.audio_vae_config.out_sample_rate,
         clip_rate=config.audio_vae_config.sample_rate,
-        clip_encoder=model.vocoder.encoder_digest,
+        clip_encoder=executor.model.vocoder.encoder_digest,
         slots=slots,
         device=device_name(device),
-        path=f"{_describe_weights(model)}, {path}",
+        path=path,
         fallback_reason=reason,
     )
     return VoxCPM2Runner(executor, prompts, info)
@@ -60,6 +56,26 @@ def choose_precision(device: torch.device, options: LoadOptions) -> Precision:
     dtype = torch.bfloat16 if has_bfloat16(device) else torch.float32
     vocoder_dtype = torch.float16 if has_bfloat16(device) and options.optimize else torch.float32
     return Precision(device, dtype, vocoder_dtype, fp8, options.quantization != "fp8-lm")
+
+
+def _load_floating(
+    folder: Path,
+    config: Config,
+    precision: Precision,
+    options: LoadOptions,
+    prompts: PromptBuilder,
+    layout: tuple[int, int, int],
+) -> tuple[Executor, str, str]:
+    """An executor on FP8, BF16 or float32 weights; its path's name; and why a faster one is not in use."""
+    model = read_model(folder, config, precision, options.lora)
+    executor, path, reason = _fastest(model, prompts, layout) if options.optimize else (None, PLAIN, "")
+    if executor is None:
+        # As upstream's. If float16's range is what failed the check, a float16 vocoder would fail here too.
+        if precision.vocoder_dtype != torch.float32:
+            exact = replace(precision, vocoder_dtype=torch.float32)
+            model = replace(model, vocoder=load_vocoder(open_checkpoints(folder)[1], config.audio_vae_config, exact))
+        executor = Executor(model, *layout)
+    return executor, f"{_describe_weights(model)}, {path}", reason
 
 
 def _fastest(model: Model, prompts: PromptBuilder, layout: tuple[int, int, int]) -> tuple[Executor | None, str, str]:

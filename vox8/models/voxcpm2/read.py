@@ -9,7 +9,7 @@ from vox8.models.voxcpm2.config import Config
 from vox8.models.voxcpm2.model import Model
 from vox8.models.voxcpm2.schedule import build_schedule
 from vox8.models.voxcpm2.vocoder import load_vocoder
-from vox8.models.voxcpm2.weights import Precision, load_weights
+from vox8.models.voxcpm2.weights import LayerLinear, Precision, load_weights
 from vox8.ops.plain import Ops
 from vox8.quant.policy import WEIGHTS_FILE, read_policy
 from vox8.settings import Adapter
@@ -22,12 +22,19 @@ _TOP_MODULE = re.compile(
 )
 
 
-def read_model(folder: Path, config: Config, precision: Precision, adapters: tuple[Adapter, ...] = ()) -> Model:
+def read_model(
+    folder: Path,
+    config: Config,
+    precision: Precision,
+    adapters: tuple[Adapter, ...] = (),
+    layer_linear: LayerLinear | None = None,
+) -> Model:
     lora = Lora(adapters)
     main, vocoder_file = open_checkpoints(folder)
     # The vocoder goes first, while there is room for its float32 form.
     vocoder = load_vocoder(vocoder_file, config.audio_vae_config, precision)
-    weights, ops = load_weights(main, config, precision, lora), Ops(precision.dtype)
+    del vocoder_file  # and with it a pickle's mapping
+    weights, ops = load_weights(main, config, precision, lora, layer_linear), Ops(precision.dtype)
     return Model(config, weights, vocoder, build_schedule(ops, weights, config), ops)
 
 

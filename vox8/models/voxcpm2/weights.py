@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -18,6 +18,9 @@ from vox8.quant.fp8 import Fp8Weight, quantize_weight
 from vox8.quant.layouts import Fp8Modules
 
 log = logging.getLogger(__name__)
+
+# Makes a transformer layer's linear, in place of `Precision`, from the real weights of the modules that it stacks.
+LayerLinear = Callable[[dict[str, Tensor]], Linear]
 
 
 @dataclass(frozen=True)
@@ -60,14 +63,16 @@ class Weights:
         yield from (*self.time_mlp, *self.step_size_mlp)
 
 
-def load_weights(checkpoint: Checkpoint, config: Config, precision: Precision, lora: Lora) -> Weights:
+def load_weights(
+    checkpoint: Checkpoint, config: Config, precision: Precision, lora: Lora, layer_linear: LayerLinear | None = None
+) -> Weights:
     if checkpoint.holds_fp8 and precision.device.type == "cuda" and not precision.fp8:
         raise LoadError(f"{checkpoint.path} holds FP8 weights, which quantization:none cannot undo: load their source")
     if checkpoint.holds_fp8 and not precision.fp8_dit:
         raise LoadError(f"{checkpoint.path} holds an FP8 DiT, which quantization:fp8-lm cannot undo: load its source")
-    if checkpoint.holds_fp8 and lora.files:
+    if checkpoint.holds_fp8 and lora.files and layer_linear is None:
         log.warning("The linears that LoRA adapts leave FP8. `vox8 quantize --lora` on the source keeps full speed.")
-    reader = _WeightReader(checkpoint, config, precision, lora)
+    reader = _WeightReader(checkpoint, config, precision, lora, layer_linear)
     lm, encoder, dit = config.lm_config.hidden_size, config.encoder_config.hidden_dim, config.dit_config.hidden_dim
     latent, code, estimator = config.feat_dim, config.scalar_quantization_latent_dim, "feat_decoder.estimator"
 
@@ -108,9 +113,11 @@ def load_weights(checkpoint: Checkpoint, config: Config, precision: Precision, l
 
 
 class _WeightReader:
-    def __init__(self, checkpoint: Checkpoint, config: Config, precision: Precision, lora: Lora) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, config: Config, precision: Precision, lora: Lora, layer_linear: LayerLinear | None
+    ) -> None:
         self._checkpoint, self._config, self._precision, self._lora = checkpoint, config, precision, lora
-        self._fp8_modules = Fp8Modules(checkpoint)
+        self._fp8_modules, self._layer_linear = Fp8Modules(checkpoint), layer_linear
         self._ropes: dict[int, Tensor] = {}
 
     def vector(self, name: str, *shape: int) -> Tensor:
@@ -173,6 +180,8 @@ class _WeightReader:
 
         def linear(block: str, inputs: int, **outputs: int) -> Linear:
             named = {f"{block}.{name}_proj": size for name, size in outputs.items()}
+            if self._layer_linear:
+                return self._layer_linear({name: self.real(name, size, inputs) for name, size in named.items()})
             return self.linear(inputs, named, bias=False, fp8=fp8, fp8_input=fp8_input)
 
         layers = [

@@ -1,0 +1,124 @@
+"""VoxCPM2 on a CPU with integer weights: rounding them as they are read, and the check at load."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vox8.errors import LoadError
+from vox8.models.voxcpm2 import selfcheck
+from vox8.models.voxcpm2.config import Config
+from vox8.models.voxcpm2.executor import Executor
+from vox8.models.voxcpm2.model import Model
+from vox8.models.voxcpm2.prompt import PromptBuilder
+from vox8.models.voxcpm2.read import read_model
+from vox8.models.voxcpm2.weights import Precision
+from vox8.nn.convolutions import ConvolutionChain
+from vox8.nn.transformer import Transformer
+from vox8.ops.cpu import CpuOps
+from vox8.ops.cpu_gemm import int8_library
+from vox8.ops.onednn import OneDnnOps
+from vox8.ops.operands import Linear
+from vox8.quant.integer import IntegerWeight, round_weight
+from vox8.settings import LoadOptions
+from vox8.system.heap import trim_heap
+
+log = logging.getLogger(__name__)
+
+_CHECKED_SLOTS = 2
+_passed: set[tuple[str, int, int]] = set()  # the config, bits and threads that this process has checked
+
+
+def load_integer(
+    folder: Path,
+    config: Config,
+    precision: Precision,
+    options: LoadOptions,
+    prompts: PromptBuilder,
+    layout: tuple[int, int, int],
+) -> tuple[Executor | None, str, str]:
+    """The executor, if the options ask for integer weights and they work; its path's name; and why they did not."""
+    possible = precision.device.type == "cpu" and options.optimize
+    if options.quantization.startswith("int") and not possible:
+        needed = "optimize:true" if precision.device.type == "cpu" else "device:cpu"
+        raise LoadError(f"quantization:{options.quantization} needs {needed}")
+    if not possible or options.quantization not in ("auto", "int8", "int4-lm"):
+        return None, "", ""
+    if not torch.backends.mkldnn.is_available():
+        return None, "", f"8-bit weights need oneDNN, which this build of torch {torch.__version__} lacks"
+    rounder = _Rounder(4 if options.quantization == "int4-lm" else 8)
+    try:
+        library = int8_library().library
+        model = _on_cpu_ops(read_model(folder, config, precision, options.lora, rounder))
+        # Which kernels run depends on shapes and threads alone, so a model that is loaded again is not checked again.
+        if (key := (config.model_dump_json(), rounder.lm_bits, torch.get_num_threads())) not in _passed:
+            _check(model, rounder, prompts, layout)
+            _passed.add(key)
+    except (LoadError, MemoryError):  # Float32 would fare no better.
+        raise
+    except Exception as error:  # A library without code for this CPU fails in many ways.
+        log.debug("the 8-bit path failed", exc_info=True)
+        return None, "", f"the 8-bit path failed: {' '.join(str(error).split())[-300:]}"
+    del rounder
+    trim_heap()
+    weights = "8-bit weights, 4-bit LMs" if options.quantization == "int4-lm" else "8-bit weights"
+    return Executor(model, *layout), f"{weights}, PyTorch with {library}", ""
+
+
+class _Rounder:
+    """Rounds and packs each linear as it is read. It keeps the first layers' codes, for the check."""
+
+    def __init__(self, lm_bits: int) -> None:
+        self.lm_bits = lm_bits
+        self._first_layers: dict[tuple[str, ...], IntegerWeight] = {}
+
+    def __call__(self, weights: dict[str, Tensor]) -> Linear:
+        modules = tuple(weights)
+        bits = self.lm_bits if modules[0].startswith(("base_lm.", "residual_lm.")) else 8
+        rounded = round_weight(list(weights.values()), bits)
+        if ".layers.0." in modules[0]:
+            self._first_layers[modules] = rounded
+        return replace(rounded.pack(), modules=modules)
+
+    def widened(self, linear: Linear) -> Linear:
+        return Linear(self._first_layers.pop(linear.modules).real(), modules=linear.modules)
+
+
+def _on_cpu_ops(model: Model) -> Model:
+    """With its float32 weights column-major, which oneDNN multiplies without first copying them."""
+
+    def transposed(linear: Linear) -> Linear:
+        return replace(linear, weight=linear.weight.T.contiguous().T)
+
+    def chain(plain: ConvolutionChain) -> ConvolutionChain:
+        stages = [replace(stage, project=stage.project and transposed(stage.project)) for stage in plain.stages]
+        return replace(plain, stages=stages)
+
+    projections: dict[str, Any] = {
+        name: transposed(part) for name, part in vars(model.weights).items() if isinstance(part, Linear)
+    }
+    vocoder = replace(model.vocoder, decoder=chain(model.vocoder.decoder), encoder=chain(model.vocoder.encoder))
+    return replace(model, weights=replace(model.weights, **projections), vocoder=vocoder, ops=CpuOps(model.ops.dtype))
+
+
+def _check(model: Model, rounder: _Rounder, prompts: PromptBuilder, layout: tuple[int, int, int]) -> None:
+    """Checks each stack's first layer against float32. The others run the same kernels, and would take a minute."""
+    slots, context, solver_steps = layout
+    tuned = Executor(_first_layers(model, lambda linear: linear), min(slots, _CHECKED_SLOTS), context, solver_steps)
+    reference = replace(_first_layers(model, rounder.widened), ops=OneDnnOps(model.ops.dtype))
+    selfcheck.check(tuned, reference, prompts, solver_steps)
+
+
+def _first_layers(model: Model, convert: Callable[[Linear], Linear]) -> Model:
+    def cut(stack: Transformer) -> Transformer:
+        layer = stack.layers[0]
+        qkv, out, gate_up, down = map(convert, (layer.qkv, layer.out, layer.gate_up, layer.down))
+        return replace(stack, layers=[layer._replace(qkv=qkv, out=out, gate_up=gate_up, down=down)])
+
+    whole = model.weights
+    base_lm, residual_lm, encoder, dit = map(cut, (whole.base_lm, whole.residual_lm, whole.encoder, whole.dit))
+    return replace(model, weights=replace(whole, base_lm=base_lm, residual_lm=residual_lm, encoder=encoder, dit=dit))
