@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from tests.speech.conftest import seeded
 from vox8.errors import InvalidInput
+from vox8.settings import SpeechOptions
 from vox8.text import MAX_CHARACTERS
 from vox8.text.duration import expected_seconds
 from vox8.text.language import language_code
@@ -54,7 +55,7 @@ def polled(script):
 
 
 def items_of(text, limit=12, **options):
-    script = Segmenter(limit, **options)
+    script = Segmenter(limit, SpeechOptions(**options))
     script.write(text)
     script.end()
     return list(iter(script.next_item, None))
@@ -157,13 +158,13 @@ def test_what_the_model_is_given(text, expected):
 )
 def test_a_leading_parenthesis(text, description, expected):
     for size in (1, len(text)):
-        script = Segmenter(12)
+        script = Segmenter(12, SpeechOptions())
         items, lines = polled(script), []
         for start in range(0, len(text), size):
             script.write(text[start : start + size])
             lines += ready(items)
         script.end()
-        assert (lines + [line.spoken for line in items], script.description) == ([expected], description)
+        assert (lines + [line.spoken for line in items], script.style) == ([expected], description)
 
 
 def test_a_later_segment_never_opens_like_a_description():
@@ -189,11 +190,11 @@ def test_pauses():
 )
 def test_bad_text_is_refused_when_it_is_written(text, message):
     with pytest.raises(InvalidInput, match=message):
-        Segmenter(12).write(text)
+        Segmenter(12, SpeechOptions()).write(text)
 
 
 def test_sentences_are_released_as_they_are_finished():
-    script = Segmenter(12)
+    script = Segmenter(12, SpeechOptions())
     items, released = polled(script), []
     for fragment in ("Ask Dr", ".", " Smith for 3", ".", "5 ml", ".", " Then", " rest"):
         script.write(fragment)
@@ -246,7 +247,7 @@ texts = st.lists(st.tuples(st.sampled_from(PIECES), st.sampled_from([1] * 8 + [3
 @seeded
 @given(texts, st.sampled_from([2, 5, 12]), st.sampled_from([1, 7, 500, 10**6]))
 def test_no_word_is_lost_or_repeated_however_the_text_arrives(text, limit, size):
-    script = Segmenter(limit)
+    script = Segmenter(limit, SpeechOptions())
     items, got = polled(script), []
     size = max(size, len(text) // 200)
     for start in range(0, len(text), size):
@@ -255,7 +256,9 @@ def test_no_word_is_lost_or_repeated_however_the_text_arrives(text, limit, size)
     script.end()
     got += items
     lines = [item for item in got if isinstance(item, TextSegment)]
-    said = script.description + "".join("pause1s" if isinstance(item, Pause) else item.spoken for item in got)
+    said = script.style + "".join(getattr(item, "spoken", "pause1s" * (item.seconds == 1)) for item in got)
+        "pause1s" * (item.seconds == 1) if isinstance(item, Pause) else item.spoken for item in got
+    )
     if "](" not in text:  # A link's target is not spoken.
         assert letters(said) == letters(text)
     assert not any(line.last for line in lines[:-1])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from vox8.engine.scheduler import Scheduler
 from vox8.engine.wakeup import Wakeup
 from vox8.errors import Cancelled, SynthesisError
 from vox8.voices.voice import EncodedClip
+
+Result = TypeVar("Result")
 
 
 class ClipEncoder:
@@ -34,7 +37,7 @@ class ClipEncoder:
         missing = max(0, int(SHORTEST_SECONDS * rate) - len(clip.samples))
         return self.encode(clip._replace(samples=np.pad(clip.samples, (0, missing))))
 
-    def in_background(self, work: Callable[[], EncodedClip], wakeup: Wakeup) -> Future[EncodedClip]:
+    def in_background(self, work: Callable[[], Result], wakeup: Wakeup) -> Future[Result]:
         """Runs blocking `work` on a thread, and raises `wakeup` when it is done."""
         try:
             future = self._background.submit(work)

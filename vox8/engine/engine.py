@@ -1,7 +1,6 @@
 """The engine behind every front: load a model, turn requests into speech, close."""
 
 import logging
-import os
 import secrets
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,22 +10,23 @@ from typing import cast
 from vox8.engine.clip_encoder import ClipEncoder
 from vox8.engine.pipeline import RequestPipeline
 from vox8.engine.scheduler import RequestState, Scheduler
-from vox8.engine.speaker import Resources, SpeakerResolver
+from vox8.engine.speaker import Resources
+from vox8.engine.speakers import Choice, RequestSpeakers
 from vox8.engine.speech import LiveSpeech, Speech
-from vox8.errors import InvalidInput, LoadError, StorageError
-from vox8.loading.folder import read_config
+from vox8.errors import InvalidInput, StorageError
 from vox8.models.registry import DEFAULT_MODEL, AnyLoadOptions, AnySpeechOptions, load_runner, refuse_foreign
 from vox8.request import Request
 from vox8.settings import SpeechOptions, split_options
-from vox8.text.language import language_code
 from vox8.text.segmenter import Segmenter
+from vox8.text.tags import voice_names
 from vox8.voices import VoiceLibrary
 from vox8.voices.digest import model_digest
-from vox8.voices.finder import VoiceFinder
+from vox8.voices.dry_run import configured_segment_seconds
+from vox8.voices.finder import ClipModel, VoiceFinder
 from vox8.voices.legacy import path_keys
 from vox8.voices.library import name_key
 from vox8.voices.pinned import PinnedSpeakerStore
-from vox8.voices.voice import DEFAULT, RANDOM, Voice
+from vox8.voices.voice import DEFAULT, RANDOM, Voice, given_options, options_with
 
 log = logging.getLogger(__name__)
 
@@ -43,11 +43,11 @@ class Engine:
         self._default_is_lost = False
         load, speech = split_options(options, AnyLoadOptions, AnySpeechOptions)
         self.options = AnyLoadOptions().updated(load)
-        self.defaults = AnySpeechOptions().updated(_given(speech))
+        self.defaults = AnySpeechOptions().updated(given_options(speech))
         self.runner = load_runner(model, self.options, self.defaults)
         self.name, self.info = str(model), self.runner.info
         self.voices = VoiceLibrary(self.options.voices_dir, self.info.folder / "voices")
-        self._segment_seconds = _segment_seconds(self.info.folder) or self.info.segment_seconds
+        self._segment_seconds = configured_segment_seconds(self.info.folder) or self.info.segment_seconds
         path, store = Path(model).expanduser(), self.voices.folder / ".speakers"
         digest = model_digest(path if path.is_file() else self.info.folder, self.options.lora)
         earlier = path_keys(store, self.info.folder, self.options.lora, digest)
@@ -57,7 +57,7 @@ class Engine:
             ClipEncoder(self.scheduler),
         )
         self._resources = Resources(self.scheduler, encoder, pinned, self.voices)
-        self._finder = VoiceFinder(self.voices, self.info, encoder.encode, self.options.models_dir)
+        self._finder = VoiceFinder(self.voices, ClipModel(self.info, encoder.encode), self.options.models_dir)
         try:
             self._read_default_voice()
         except BaseException:
@@ -86,7 +86,7 @@ class Engine:
         name = name_key(str(request.options.get("voice") or ""))
         if name in ("", DEFAULT):
             name = name_key(self.defaults.voice)
-        return request.clip is not None or name not in ("", DEFAULT, RANDOM)
+        return request.clip is not None or name not in ("", DEFAULT, RANDOM) or bool(voice_names(request.text))
 
     def voice(self, name_or_clip: str | bytes) -> Voice:
         """Finds or decodes a voice and keeps it ready, so that its first request is as quick as the next."""
@@ -113,21 +113,32 @@ class Engine:
             raise
 
     def _build_pipeline(self, state: RequestState, request: Request, live: bool) -> RequestPipeline:
-        given = _given(request.options)
+        given = given_options(request.options)
         refuse_foreign(given, self.info.family)  # A saved voice's settings are spared: they serve every model.
         options = self.defaults.updated(given)
         voice = self._voice_for(request, options, given)
-        if voice.settings:
-            options = self.defaults.updated({**voice.settings, **given})
+        if voice.settings or options.pronunciations:
+            options = options_with(self.defaults, voice, given)
         if options.seed is None:
             options = options.model_copy(update={"seed": secrets.randbelow(2**31)})
-        limit = options.segment_seconds or self._segment_seconds
-        segmenter = Segmenter(limit, language_code(options.language), options.normalize, self.info.takes_style)
+
+        def find(name: str) -> Choice:
+            """The voice of a tag. The request's clip and its transcript belong to the request's own voice."""
+            if request.clip is None and name_key(name) == (name_key(options.voice) or DEFAULT):
+                return voice, options
+            named = {key: value for key, value in given.items() if key != "ref_text"} | {"voice": name}
+            found = self._voice_for(replace(request, clip=None), self.defaults.updated(named), named)
+            return found, options_with(self.defaults, found, named | {"seed": options.seed})
+
+        speakers = RequestSpeakers(self._resources, state, (voice, options), find, "instructions" in given)
+        limit, pronunciations = options.segment_seconds or self._segment_seconds, self.voices.pronunciations()
+        segmenter = Segmenter(limit, options, self.info.takes_style, pronunciations, speakers.options_of)
         segmenter.write(request.text)
         if not live:
             segmenter.end()
-        speaker = SpeakerResolver(self._resources, state, voice, options, own_style="instructions" in given)
-        return RequestPipeline(self.scheduler, state, segmenter, speaker, options, request.whole)
+        for name in segmenter.voices():  # An unknown one fails now, and not in the middle of the audio.
+            speakers.load(name)
+        return RequestPipeline(self.scheduler, state, segmenter, speakers, options, request.whole)
 
     def _read_default_voice(self) -> Voice:
         """The default voice, or the one that was last read if its file has since been deleted or damaged."""
@@ -157,23 +168,3 @@ class Engine:
         if voice.recording and options.ref_text and ("ref_text" in given or inherited):
             return replace(voice, transcript=options.ref_text)
         return voice
-
-
-def _given(options: Mapping[str, object]) -> dict[str, object]:
-    """The options that were really given. Clients send an empty text, or null, for the default."""
-    blank = ("voice", "ref_text", "instructions", "language")
-    return {
-        name: os.fspath(value) if isinstance(value, Path) else value
-        for name, value in options.items()
-        if name not in blank or str(value or "").strip()
-    }
-
-
-def _segment_seconds(folder: Path) -> float | None:
-    """The segment length in config.json's "vox8" table, for a model that was trained on short passages."""
-    settings = read_config(folder).get("vox8", {}) if (folder / "config.json").exists() else {}
-    try:
-        checked = AnySpeechOptions().updated({"segment_seconds": settings.get("segment_seconds")})
-    except (InvalidInput, AttributeError) as error:
-        raise LoadError(f'cannot use "vox8" in {folder / "config.json"}: {error}') from None
-    return checked.segment_seconds

@@ -7,7 +7,7 @@ calls `read` does its work, and nothing in it waits.
 """
 
 import statistics
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -19,16 +19,19 @@ from vox8.audio.pcm import Samples
 from vox8.engine.retry import SegmentRetry, SegmentState, derived_seed
 from vox8.engine.scheduler import RequestState, Scheduler
 from vox8.engine.speaker import SpeakerResolver, SpeakerState
-from vox8.errors import Cancelled, InvalidInput, TranscriptTooLong
+from vox8.engine.speakers import RequestSpeakers
+from vox8.errors import Cancelled, TranscriptTooLong
 from vox8.request import Segment
 from vox8.settings import SpeechOptions
-from vox8.text.segmenter import Pause, Segmenter, TextSegment
+from vox8.text.segmenter import Pause, Segmenter, TextSegment, Wait
 from vox8.voices.cloning import Speaker
 
-_GAP_SECONDS = {"clause": 0.0, "sentence": 0.12, "paragraph": 0.4}  # added to a segment's own trailing silence
+# Added to a segment's own trailing silence.
+_GAP_SECONDS = {"clause": 0.0, "sentence": 0.12, "turn": 0.25, "paragraph": 0.4, "section": 0.9}
 _SAFE_LEAD_SECONDS = 1.5  # A listener with this much still to play can wait for a segment to be judged.
 _QUEUED_AT_A_TIME = 8  # segments: more would hold up the event loop
 _PACES_KEPT = 15
+_OPENING_STEPS = 8  # pauses, or waits for the segmenter, that `submit` sits through to reach the first segment
 
 
 class PipelineState(Enum):
@@ -40,6 +43,7 @@ class PipelineState(Enum):
 @dataclass
 class _Queued:
     text: TextSegment
+    speaker: SpeakerResolver
     retry: SegmentRetry
     sample: list[Samples] | None  # gathers its audio, if the speaker is to be cloned from it
     start: int | None = None  # its first sample in the track, once it is at the head of the queue
@@ -52,18 +56,19 @@ class RequestPipeline:
         scheduler: Scheduler,
         request: RequestState,
         segmenter: Segmenter,
-        speaker: SpeakerResolver,
+        speakers: RequestSpeakers,
         options: SpeechOptions,
         whole: bool,
     ) -> None:
         """Queues the first segment, so that bad input fails now. `options` have a seed."""
-        self.request, self.segmenter, self.speaker, self.options = request, segmenter, speaker, options
+        self.request, self.segmenter, self.speakers, self.options = request, segmenter, speakers, options
         self.whole = whole  # The listener plays nothing until the end.
         self.state = PipelineState.QUEUEING
         self.segments: list[Segment] = []
         self.spoken: list[TextSegment] = []  # parallel to `segments`
         self.on_segment: Callable[[list[Samples], int], None] | None = None
         self.progress = 0.0
+        self.wait_seconds: float | None = None  # after which to `read` again, even with no wakeup
         self._scheduler, self.info = scheduler, scheduler.runner.info
         self._joiner = Joiner(self.info.sample_rate, self.info.step_seconds)
         self.effects = Effects(self.info.sample_rate, options)
@@ -75,14 +80,19 @@ class RequestPipeline:
         self._gap: float | None = None  # seconds before the next segment, if it follows another
         self._samples = 0  # read so far, before the effects
         self._played_by = 0.0  # when a listener will have heard them
-        self._paces: deque[float] = deque(maxlen=_PACES_KEPT)  # real over expected seconds
-        while self._queue_next() and isinstance(self._queue[-1], Pause):
-            pass
-        if self.state is PipelineState.DRAINING and not self._queue:
-            raise InvalidInput("the text has no words to speak")
+        # Real over expected seconds.
+        self._paces: dict[SpeakerResolver, deque[float]] = defaultdict(lambda: deque(maxlen=_PACES_KEPT))
+        for _ in range(_OPENING_STEPS):
+            self.wait_seconds = None
+            if not (self._queue_next() or self.wait_seconds == 0) or self._queued:
+                break
 
     def read(self) -> Samples | None:
-        """The next chunk. None if the state is `DONE`, or else if nothing is ready until the request's next wakeup."""
+        """The next chunk. None if the state is `DONE`, or else if nothing is ready until the request's next wakeup.
+
+        The segmenter may also set `wait_seconds`: 0 if it only pauses to let other work run.
+        """
+        self.wait_seconds = None
         while self.state is not PipelineState.DONE:
             if self.request.closed:
                 raise Cancelled("the request was cancelled")
@@ -115,28 +125,29 @@ class RequestPipeline:
         item = self._unqueued or self.segmenter.next_item()
         if isinstance(item, Pause):
             self._queue.append(item)
-        elif item is None:
+        elif item is None or isinstance(item, Wait):
             self._scheduler.raise_if_stopped()  # A request that waits for text has no job to bring it the news.
             self.state = PipelineState.DRAINING if self.segmenter.finished else self.state
+            self.wait_seconds = None if item is None else item.seconds
             return False
-        elif (speaker := self.speaker.poll(item, self.segmenter.description, self.segmenter.language)) is not None:
-            sample: list[Samples] | None = [] if self.speaker.state is SpeakerState.SAMPLING else None
-            self._queue.append(_Queued(item, self._generate(item, speaker), sample))
+        elif (speaker := (resolver := self.speakers.resolver(item)).poll(item)) is not None:
+            sample: list[Samples] | None = [] if resolver.state is SpeakerState.SAMPLING else None
+            self._queue.append(_Queued(item, resolver, self._generate(item, resolver, speaker), sample))
             self._unqueued, self._queued = None, self._queued + 1
         else:
             self._unqueued = item
             return False
         return True
 
-    def _generate(self, text: TextSegment, speaker: Speaker) -> SegmentRetry:
+    def _generate(self, text: TextSegment, resolver: SpeakerResolver, speaker: Speaker) -> SegmentRetry:
         seed = derived_seed(self.options.seed or 0, "segment", self._queued)
-        segment = speaker.segment(text.spoken, seed, self.options)
-        if not self._queued and self.speaker.may_drop_transcript:
+        segment = speaker.segment(text.spoken, seed, resolver.options)
+        if resolver.segments == 1 and resolver.may_drop_transcript:
             segment = replace(segment, largest_text=self.segmenter.largest_segment(text))
         try:
             return SegmentRetry(self._scheduler, self.request, segment, text.seconds)
         except TranscriptTooLong:
-            return self._generate(text, self.speaker.drop_transcript())
+            return self._generate(text, resolver, resolver.drop_transcript())
 
     def _queue_ahead(self) -> None:
         """Fills the window, but only once there is audio: the first audio comes first."""
@@ -170,7 +181,7 @@ class RequestPipeline:
                 # A stalled reader keeps what was queued, so each request gets only its share of the slots.
                 self._window = max(2, self.info.slots // max(1, self._scheduler.stats().requests)) + 1
         may_hold = self.whole or self._played_by - monotonic() > _SAFE_LEAD_SECONDS
-        polled = head.retry.poll(may_hold, self._plausible_seconds(head.text), opening=not self._samples)
+        polled = head.retry.poll(may_hold, self._plausible_seconds(head), opening=not self._samples)
         if self._samples or not polled:
             self._queue_ahead()
         chunks = [self._joiner.speech(chunk) for chunk in polled]
@@ -184,9 +195,9 @@ class RequestPipeline:
     def _finish(self, head: _Queued) -> None:
         text, retry = head.text, head.retry
         if text.seconds > 3 and not retry.cut:
-            self._paces.append(retry.seconds / text.seconds)
+            self._paces[head.speaker].append(retry.seconds / text.seconds)
         if head.sample is not None:
-            self.speaker.sampled(head.sample)
+            head.speaker.sampled(head.sample)
         self.spoken.append(text)
         self.segments.append(Segment(text.text, self._seconds(head.start or 0), self._seconds(self._samples)))
         self.progress, self._gap = min(1.0, text.position / self.segmenter.written), _GAP_SECONDS[text.ending]
@@ -194,11 +205,12 @@ class RequestPipeline:
         if self.on_segment:
             self.on_segment(head.audio, self.info.sample_rate)
 
-    def _plausible_seconds(self, text: TextSegment) -> float:
+    def _plausible_seconds(self, head: _Queued) -> float:
         """The longest that a segment should last. It is tight only once a few have shown this speaker's pace."""
-        if len(self._paces) < 3:
+        text, paces = head.text, self._paces[head.speaker]
+        if len(paces) < 3:
             return 3 * text.seconds + 2
-        return 1.2 * statistics.median(self._paces) * text.seconds + 1
+        return 1.2 * statistics.median(paces) * text.seconds + 1
 
     def _seconds(self, samples: int) -> float:
         return samples / (self.info.sample_rate * self.options.speed)

@@ -1,4 +1,4 @@
-"""Resolving a request's voice to the one speaker who reads all of its segments."""
+"""Resolving a voice to the one speaker who reads all of that voice's segments."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -14,12 +14,13 @@ from vox8.errors import InvalidInput
 from vox8.models.interface import CloneMode, SegmentRequest
 from vox8.settings import SpeechOptions
 from vox8.text.duration import expected_seconds
+from vox8.text.language import language_code
 from vox8.text.segmenter import TextSegment
-from vox8.text.tags import bare_description
 from vox8.voices import VoiceLibrary
 from vox8.voices.cloning import Speaker, choose_mode, clip_notes, cloned_speaker, speaker_in, style_obstacle
 from vox8.voices.pinned import PinnedSpeaker, PinnedSpeakerStore
-from vox8.voices.voice import DEFAULT, RANDOM, STOCK_VOICES, EncodedClip, Voice
+from vox8.voices.style import Style, design_of
+from vox8.voices.voice import RANDOM, EncodedClip, Voice
 
 # A first segment shorter than these holds too little of a random speaker to clone from.
 _ENOUGH_SECONDS = 2.5
@@ -45,12 +46,11 @@ class SpeakerState(Enum):
 
 
 class SpeakerResolver:
-    def __init__(
-        self, resources: Resources, request: RequestState, voice: Voice, options: SpeechOptions, own_style: bool
-    ) -> None:
-        """`own_style` says that `instructions` came with the request, so that a leading description adds to them."""
+    def __init__(self, resources: Resources, request: RequestState, voice: Voice, options: SpeechOptions) -> None:
         self._resources, self._request, self._info = resources, request, resources.scheduler.runner.info
-        self._voice, self._options, self._own_style = voice, options, own_style
+        self._voice, self.options = voice, options
+        self.style = Style("", "")  # of the next segment
+        self.segments = 0  # that the speaker has been given
         self.state = SpeakerState.UNDECIDED
         self.mode = "none"  # how the first segment is cloned
         self.notes = clip_notes(voice.recording) if voice.recording else []
@@ -58,16 +58,16 @@ class SpeakerResolver:
         self._own_speech_mode: CloneMode = "reference"  # how the model's own speech is cloned
         self._transcript = ""  # of that speech
         self._audio: list[Samples] = []  # that speech
-        stock = voice.description == STOCK_VOICES.get(voice.name)
-        self._design = "" if voice.recording or stock else bare_description(voice.description)
+        self._design = design_of(voice)
         if (options.instructions or self._design) and not self._info.takes_style:
             raise InvalidInput("this model takes no instructions, and cannot design a voice from a description")
 
-    def poll(self, segment: TextSegment, description: str, language: str) -> Speaker | None:
+    def poll(self, segment: TextSegment) -> Speaker | None:
         """The speaker for the next segment, or None until the request's next wakeup."""
         if self.state is SpeakerState.UNDECIDED:
-            self._decide(segment, description, language)
+            self._decide(segment)
             if self.state is SpeakerState.SAMPLING:
+                self.segments += 1
                 return self._speaker
         if self.state is SpeakerState.SAMPLING and self._audio:
             self._encode(lambda: self._resources.encoder.encode_speech(self._audio))
@@ -77,7 +77,12 @@ class SpeakerResolver:
                 self._encode(self._pin_recording)
         if self.state is SpeakerState.ENCODING and self._encoding.done():
             self._clone_own_speech(self._encoding.result())
-        return self._speaker if self.state is SpeakerState.READY else None
+        if self.state is not SpeakerState.READY:
+            return None
+        self.segments += 1
+        if self._voice.name == RANDOM and self.style.prompt != self._speaker.style:
+            return Speaker(self.style.prompt, self._speaker.clip)
+        return self._speaker
 
     def sampled(self, audio: list[Samples]) -> None:
         """Hands over the first segment's audio, while `SAMPLING`."""
@@ -85,7 +90,7 @@ class SpeakerResolver:
 
     @property
     def may_drop_transcript(self) -> bool:
-        optional = self._options.clone_mode == "auto" and "reference" in self._info.clone_modes
+        optional = self.options.clone_mode == "auto" and "reference" in self._info.clone_modes
         return optional and self._speaker.mode != "reference"
 
     def drop_transcript(self) -> Speaker:
@@ -95,14 +100,13 @@ class SpeakerResolver:
         self.notes = clip_notes(self._voice.clip, "it leaves too little of the context for the speech")
         return self._speaker
 
-    def _decide(self, segment: TextSegment, description: str, language: str) -> None:
-        voice, options = self._voice, self._options
-        instructions = options.instructions if self._own_style or not description else ""
-        style = ", ".join(filter(None, (bare_description(instructions), description))) or self._design
+    def _decide(self, segment: TextSegment) -> None:
+        voice, options, style = self._voice, self.options, self.style.prompt
+        language = language_code(options.language)
         self._speaker, self.state = Speaker(style), SpeakerState.READY
         if voice.recording:
             self._speaker, self.notes = cloned_speaker(
-                voice.recording, voice.transcript, style, segment.text, language, options.clone_mode, self._info
+                voice.recording, voice.transcript, style, segment.spoken, language, options.clone_mode, self._info
             )
             self.mode = self._speaker.mode
         elif not (voice.name == RANDOM and segment.last):
@@ -111,7 +115,7 @@ class SpeakerResolver:
             if voice.name == RANDOM and enough:
                 self._transcript, self.state = segment.spoken, SpeakerState.SAMPLING
             else:
-                self._pin(style if voice.name in (DEFAULT, RANDOM) else bare_description(voice.description))
+                self._pin(style if voice.name == RANDOM else self.style.speaker)
 
     def _pin(self, description: str) -> None:
         """Finds the voice's pinned speaker, or starts to record one."""
@@ -124,8 +128,8 @@ class SpeakerResolver:
             self._clone_own_speech(stored)
         else:
             # At default sampling, so that the speaker does not depend on who asks first.
-            seed = derived_seed(self._options.seed or 0, "speaker", 1) if voice.name == RANDOM else self._key.seed
-            options = SpeechOptions(max_steps=(steps := self._options.max_steps) and max(steps, _PASSAGE_STEPS))
+            seed = derived_seed(self.options.seed or 0, "speaker", 1) if voice.name == RANDOM else self._key.seed
+            options = SpeechOptions(max_steps=(steps := self.options.max_steps) and max(steps, _PASSAGE_STEPS))
             passage = SegmentRequest(self._transcript, seed, options, description if self._info.takes_style else "")
             seconds, self.state = expected_seconds(passage.text), SpeakerState.RECORDING
             self._recording = SegmentRetry(self._resources.scheduler, self._request, passage, seconds)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from time import perf_counter
@@ -36,24 +37,24 @@ class Speech:
     def timeline(self) -> list[SpokenSegment]:
         """What the model got for each of `segments`, word by word. It is worked out only when asked for."""
         for text in self._pipeline.spoken[len(self._timeline) :]:
-            words = self._pipeline.segmenter.words(text)
-            self._timeline.append(SpokenSegment(text.spoken, self._pipeline.segmenter.language, "", words))
+            voice = self._pipeline.speakers.name_of(text)
+            self._timeline.append(SpokenSegment(text.spoken, text.language(), voice, text.words()))
         return self._timeline
 
     @property
     def style(self) -> str:
         """The parenthesis that opens the text, if it was taken as a style and so is not spoken."""
-        return self._pipeline.segmenter.description
+        return self._pipeline.segmenter.style
 
     @property
     def mode(self) -> str:
         """How the first segment's voice is cloned: "none", "reference", "continuation" or "both"."""
-        return self._pipeline.speaker.mode
+        return self._pipeline.speakers.first.mode
 
     @property
     def notes(self) -> list[str]:
-        """Sentences that say if the clip was cut or its transcript is not used. Complete by the first speech."""
-        return list(self._pipeline.speaker.notes)
+        """Sentences that say what is not used of a clip, its transcript or the text. They grow as the text is read."""
+        return self._pipeline.speakers.notes + self._pipeline.segmenter.notes
 
     @property
     def progress(self) -> float:
@@ -90,7 +91,7 @@ class Speech:
                 if (chunk := self._read()) is not None:
                     yield chunk
                 elif self._pipeline.state is not PipelineState.DONE:
-                    self._wakeup.wait()
+                    self._wait()
 
     def __aiter__(self) -> AsyncIterator[Samples]:
         return self.chunks()
@@ -107,10 +108,28 @@ class Speech:
                     if self._pipeline.state is PipelineState.DONE:
                         return
                     backlog = 0
-                    await self._wakeup.wait_async()
+                    await self._wait_async()
                 elif (backlog := backlog + len(chunk)) >= BACKLOG_SECONDS * self.sample_rate:
                     backlog = 0
                     await asyncio.sleep(0)  # It must not keep the event loop from the other streams.
+
+    def _wait(self) -> None:
+        if (seconds := self._pipeline.wait_seconds) is None:
+            self._wakeup.wait()
+        elif seconds:
+            timer = threading.Timer(seconds, Wakeup.raise_all, [[self._wakeup]])
+            timer.start()
+            self._wakeup.wait()
+            timer.cancel()
+
+    async def _wait_async(self) -> None:
+        if (seconds := self._pipeline.wait_seconds) is None:
+            return await self._wakeup.wait_async()
+        timer = asyncio.get_running_loop().call_later(seconds, Wakeup.raise_all, [self._wakeup])
+        try:
+            return await (self._wakeup.wait_async() if seconds else asyncio.sleep(0))
+        finally:
+            timer.cancel()
 
     def _read(self) -> Samples | None:
         if (chunk := self._pipeline.read()) is not None:
@@ -139,7 +158,7 @@ class LiveSpeech(Speech):
     """Speech of text that is still being written. Its writer never waits, and may be another thread."""
 
     def write(self, text: str) -> None:
-        """Adds any fragment of text. A sentence is spoken once the start of the next one shows that it has ended."""
+        """Adds any fragment of text. A sentence is spoken as soon as it is surely over."""
         self._pipeline.segmenter.write(text)
         Wakeup.raise_all([self._wakeup])
 

@@ -8,7 +8,7 @@ from vox8.text.marks import ABBREVIATION_STOP, BRACKETED, CLAUSE_MARK, CLOSER, S
 
 TINY_SECONDS = 1.0  # the model is unsteady on less
 
-Ending = Literal["paragraph", "sentence", "clause"]
+Ending = Literal["section", "paragraph", "turn", "sentence", "clause"]
 
 _UNBREAKABLE = pattern(
     rf"{BRACKETED}|\d(?:\d|[.,:/ \u00a0\u202f-](?=\d)){{1,40}}|.(?:{ABBREVIATION_STOP} ?.){{1,6}}|[\p{{Ps}}\p{{Pi}}]."

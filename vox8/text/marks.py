@@ -9,6 +9,9 @@ CLOSER = r"""(?:[\p{Pe}”]|[ \u00a0\u202f]?»(?!\w)|["'’“‘«*_`~](?!\w))"
 # Phonemes, a tag or a link. One that is still open where the text stops may yet be closed.
 BRACKETED = r"\{[^{}\n]{0,200}(?:\}|\Z)|(?<!\x1b)\[[^\[\]\n]{0,200}(?:\](?:\([^()\s]{0,400}(?:\)|\Z))?|\Z)"
 
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+SPACED_LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}_]--{UNSPACED}--\p{{Hangul}}]"
+
 # Those that stand before a name or a number, where a capital does not show a new sentence.
 _ABBREVIATIONS = (
     "mr mrs ms dr prof st mt jr sr rev gen col capt lt sgt sen gov hon vs cf fig vol ch pp approx dept ave inc ltd "

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from vox8.errors import InvalidInput
 from vox8.request import Word
+from vox8.settings import SpeechOptions
 from vox8.text import MAX_CHARACTERS
 from vox8.text.cleanup import clean
 from vox8.text.cuts import TINY_SECONDS, Cut, Ending, choose_cut
 from vox8.text.duration import densest_stretch, expected_seconds
-from vox8.text.language import detect_language
+from vox8.text.language import detect_language, language_code
 from vox8.text.marks import close_sentence, is_speakable, pattern
 from vox8.text.sentences import WINDOW, Bound, first_bound
 from vox8.text.tags import LONGEST_PAUSE_TAG, PAUSE_TAG, pause_seconds, split_description, without_opening_parenthesis
@@ -30,6 +31,20 @@ class TextSegment(NamedTuple):
     ending: Ending
     position: int  # about how many characters of the request end with this segment
     last: bool  # nothing can follow
+    style: str = ""
+    voice: str = ""
+
+    def language(self) -> str:
+        return detect_language(self.text)
+
+    def words(self) -> tuple[Word, ...]:
+        found = pattern(r"[\p{Han}\p{Hiragana}\p{Katakana}]\p{P}*|\S+").finditer(self.text)
+        start = max(0, self.position - len(self.text) - 1)
+        return tuple(Word(word[0], start + word.start(), start + word.end(), word[0]) for word in found)
+
+
+class Wait(NamedTuple):
+    seconds: float
 
 
 class Pause(NamedTuple):
@@ -39,16 +54,13 @@ class Pause(NamedTuple):
 class Segmenter:
     """Text in, segments out. One thread may write while another calls `next_item`."""
 
-    def __init__(self, limit: float, language: str = "", normalize: bool = False, described: bool = True) -> None:
-        """`limit` is a segment's expected seconds. `described` says that a leading parenthesis describes the voice."""
-        self.description = ""  # known before the first segment is
-        self.language = language
+    def __init__(self, limit: float, options: SpeechOptions, described: bool = True, *_: object) -> None:
+        self.style, self.notes = "", list[str]()
+        self.language, normalize = language_code(options.language), options.normalize
         self.written = 0
         self._limit, self._normalize, self._described = limit, normalize, described
         self._inbox: deque[str | None] = deque()  # None is a flush
-        self._ended = False
-        self._source: list[str] = []
-        self._located = 0
+        self._ended = self._said = False
         self._last_written = ""  # character, since the last flush
         self._unchecked, self._paused = "", 0.0
         self._raw, self._read = "\n", 0  # taken from the inbox; the text starts a line
@@ -67,7 +79,6 @@ class Segmenter:
         except UnicodeEncodeError:
             raise InvalidInput("the text is not valid Unicode") from None
         self._check_pauses(text)
-        self._source.append(text)
         # A byte order mark, or the second half of a line break that two fragments share.
         surplus = "\ufeff" if not self.written else "\n" * (self._last_written == "\r")
         self.written, self._last_written = self.written + len(text), text[-1:] or self._last_written
@@ -98,6 +109,8 @@ class Segmenter:
                 yield from self._take(bound)
             elif final:
                 yield from self._segments(everything=True, last=True)
+                if not self._said and self.written:
+                    yield Pause(0.2)
                 self.finished = True
                 return
             elif flushed:
@@ -107,14 +120,11 @@ class Segmenter:
                 yield from self._segments(everything=self._last_kind != "part")
                 yield None
 
-    def words(self, segment: TextSegment) -> tuple[Word, ...]:
-        """The words of each segment in turn."""
-        source, words = "".join(self._source), []
-        for word in pattern(r"[\p{Han}\p{Hiragana}\p{Katakana}]\p{P}*|\S+").findall(segment.text):
-            if (start := source.find(word, self._located)) >= 0:
-                self._located = start + len(word)
-                words.append(Word(word, start, self._located, word))
-        return tuple(words)
+    def voices(self) -> list[str]:
+        return []
+
+    def ready(self) -> Iterator[TextSegment | Pause]:
+        return iter(self.next_item, None)
 
     def largest_segment(self, first: TextSegment) -> str:
         """Estimates the segment with the most tokens. Text that is not written yet is taken to be like `first`."""
@@ -138,7 +148,7 @@ class Segmenter:
             opening = split_description(self._raw)
             if not (opening or finished or len(self._raw) >= WINDOW):
                 return None
-            self.description, self._raw = opening or ("", self._raw)
+            self.style, self._raw = opening or ("", self._raw)
             self._described = False
         return first_bound(self._raw, finished) if self._raw else None
 
@@ -149,6 +159,7 @@ class Segmenter:
         self._read += bound.end
         if bound.kind == "pause":
             yield from self._segments(everything=True)
+            self._said = True
             yield Pause(pause_seconds(raw.lstrip()))
             return
         sentence, indent = clean(raw), raw[: len(raw) - len(raw.lstrip())]
@@ -183,5 +194,6 @@ class Segmenter:
             self._pending, self._pending_seconds = rest, expected_seconds(rest)
             if is_speakable(text):
                 spoken = close_sentence(without_opening_parenthesis(text))
+                self._said = True
                 position = self._read - len(rest)
-                yield TextSegment(text, spoken, expected_seconds(text), ending, position, last and not rest)
+                yield TextSegment(text, spoken, expected_seconds(text), ending, position, last and not rest, self.style)

@@ -52,3 +52,7 @@ def without_opening_parenthesis(text: str) -> str:
             rest = text[found.end() :]
             text = (found[1] + ("," if found[1][-1:].isalnum() and is_speakable(rest[:2]) else "") + rest).lstrip()
     return text
+
+
+def voice_names(text: str) -> list[str]:
+    return []

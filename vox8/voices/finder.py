@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from cachetools import LRUCache, cached
 
@@ -33,15 +34,17 @@ CACHED_VOICES = 64  # of at most 30 s, which VoxCPM2 encodes in 0.4 MB
 _LARGEST_ENCODING = 2**23  # bytes
 
 
+class ClipModel(NamedTuple):
+    """The loaded model, as far as clips need it."""
+
+    info: RunnerInfo
+    encode: Callable[[DecodedClip], EncodedClip]
+
+
 class VoiceFinder:
-    def __init__(
-        self,
-        library: VoiceLibrary,
-        info: RunnerInfo,
-        encode: Callable[[DecodedClip], EncodedClip],
-        models_dir: Path | None,
-    ) -> None:
-        self._library, self._info, self._encode = library, info, encode
+    def __init__(self, library: VoiceLibrary, model: ClipModel | None, models_dir: Path | None) -> None:
+        """With no `model`, a voice's clip is left empty."""
+        self._library, self._model = library, model
         self._models_dir = (models_dir or Path()).expanduser()
         # LocalAI gives a voice profile a new path for each request, so only the content finds it again.
         self._by_content = cached(
@@ -88,13 +91,16 @@ class VoiceFinder:
 
     def _read(self, data: bytes) -> Voice:
         saved = file.parse_any(data)
-        if saved.audio is not None:
+        clip: EncodedClip | None
+        if self._model is None:
+            clip = EncodedClip({}, 0, True, True, saved.header.pinned) if saved.audio or saved.encoded else None
+        elif saved.audio is not None:
             with self._decoding:
-                clip: EncodedClip | None = self._encode(read_clip(saved.audio, self._info.clip_rate))
+                clip = self._model.encode(read_clip(saved.audio, self._model.info.clip_rate))
         elif len(data) > _LARGEST_ENCODING:
             raise InvalidInput("the voice file is too large to be an encoded clip")
         else:
-            clip = saved.clip_for(self._info.clip_encoder)
+            clip = saved.clip_for(self._model.info.clip_encoder)
         return Voice("", clip, saved.header.transcript, saved.header.description, saved.header.settings)
 
 

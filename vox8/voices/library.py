@@ -12,8 +12,10 @@ from typing import Literal, NamedTuple
 
 from vox8.audio.clip import read_clip
 from vox8.errors import InvalidInput, StorageError
+from vox8.settings.pronunciations import checked_entry
 from vox8.system.files import cached_until_changed, utf8_text
 from vox8.text.cleanup import clean
+from vox8.text.pronunciations import PronunciationList
 from vox8.voices import file
 from vox8.voices.cloning import clip_notes, transcript_mismatch
 from vox8.voices.voice import DEFAULT, RANDOM, STOCK_VOICES, EncodedClip, Voice
@@ -27,6 +29,8 @@ log = logging.getLogger(__name__)
 _SUFFIXES = CLIP_SUFFIXES | {file.SUFFIX, ".txt", ".json"}
 _LONGEST_NAME = 60  # characters of up to four bytes, within a file name's 255
 _LONGEST_NOTE = 2**16  # bytes
+_LARGEST_LIST = 2**18  # bytes of pronunciations
+_NO_PRONUNCIATIONS = PronunciationList()
 _NAMES_IN_AN_ERROR = 50
 _CHECKING_RATE = 16000
 
@@ -59,6 +63,15 @@ class VoiceLibrary:
         self.folder = Path(folder or f"{data_home}/vox8/voices").expanduser().absolute()
         self._model_voices = model_voices
         self._cached_scan = cached_until_changed(self._scan, 4)
+        self._list_file = self.folder / "pronunciations.txt"
+        self._cached_list = cached_until_changed(_read_pronunciations, 1)
+
+    def pronunciations(self) -> PronunciationList:
+        """The list that serves every voice."""
+        try:
+            return self._cached_list(self._list_file)
+        except OSError:
+            return _NO_PRONUNCIATIONS
 
     def list(self) -> list[VoiceEntry]:
         entries = {name: VoiceEntry(name, "stock", description) for name, description in STOCK_VOICES.items()}
@@ -208,6 +221,25 @@ def read_text(path: Path) -> str:
     if len(data) > _LONGEST_NOTE:
         raise InvalidInput(f"{path.name} is too long to describe a clip")
     return utf8_text(data, path.name)
+
+
+def _read_pronunciations(path: Path) -> PronunciationList:
+    """A fault in the file must not fail every request, so it is logged and the rest is used."""
+    entries = []
+    try:
+        if not path.is_file() or path.stat().st_size > _LARGEST_LIST:
+            raise InvalidInput(f"it must be a file of at most {_LARGEST_LIST // 1024} KiB")
+        lines = utf8_text(path.read_bytes(), path.name).splitlines()
+    except (InvalidInput, OSError) as error:
+        log.warning("%s is not used: %s", path, error)
+        return _NO_PRONUNCIATIONS
+    for number, line in enumerate(lines, 1):
+        if line.strip() and not line.lstrip().startswith("# "):
+            try:
+                entries.append(checked_entry(line.split("=", 1)))
+            except ValueError as error:
+                log.warning("line %d of %s is not used: %s", number, path, error)
+    return PronunciationList(tuple(entries))
 
 
 def _name_of(path: Path) -> str:

@@ -1,12 +1,16 @@
 """What a voice is, once it is ready for the model."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from vox8.errors import InvalidInput
 from vox8.models.interface import ClipFeatures
 from vox8.models.registry import AnySpeechOptions
+from vox8.settings import SpeechOptions
+from vox8.settings.pronunciations import parse_entries
 
 RANDOM = "random"
 DEFAULT = "default"
@@ -62,3 +66,22 @@ def checked_settings(settings: Mapping[str, object]) -> dict[str, object]:
         if name in settings:
             raise InvalidInput(f"{name} cannot be one of a voice's settings")
     return AnySpeechOptions().updated(settings).model_dump(exclude_unset=True)
+
+
+def given_options(options: Mapping[str, object]) -> dict[str, object]:
+    """The options that were really given. Clients send an empty text, or null, for the default."""
+    blank = ("voice", "ref_text", "instructions", "language", "pronunciations")
+    return {
+        name: os.fspath(value) if isinstance(value, Path) else value
+        for name, value in options.items()
+        if name not in blank or str(value or "").strip()
+    }
+
+
+def options_with(defaults: SpeechOptions, voice: Voice, given: Mapping[str, object]) -> SpeechOptions:
+    """The request's options over the voice's settings, and those over the defaults. Pronunciations add up."""
+    options = defaults.updated({**voice.settings, **given})
+    if not options.pronunciations:
+        return options
+    lists = (defaults.pronunciations, voice.settings.get("pronunciations", ()), given.get("pronunciations", ()))
+    return options.model_copy(update={"pronunciations": sum(map(parse_entries, lists), ())})
