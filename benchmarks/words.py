@@ -23,8 +23,12 @@ class Setup(NamedTuple):
     card: str = ""  # to impersonate
 
 
-PATHS: Mapping[str, Setup] = {
+CPU_PATHS: Mapping[str, Setup] = {
     "float32": Setup(("device:cpu", "quantization:none"), 8),
+    "8 bits": Setup(("device:cpu", "quantization:int8"), 8),
+    "4-bit LMs": Setup(("device:cpu", "quantization:int4-lm"), 8),
+}
+PATHS: Mapping[str, Setup] = {
     "FP8": Setup(at_once=1),
     "FP8, 32 streams": Setup(("slots:32",), 32),
     **{f"FP8, as an {card}": Setup(card=card) for card in CARDS},
@@ -36,7 +40,7 @@ PATHS: Mapping[str, Setup] = {
 
 async def record(path: str, folder: Path, model: str | Path = "demo", name: str | None = None) -> None:
     """Through the gRPC backend, which must not have fallen back."""
-    options, at_once, card = PATHS[path]
+    options, at_once, card = {**PATHS, **CPU_PATHS}[path]
     room = asyncio.Semaphore(at_once)
     async with backend(model, *options, program="benchmarks.as_card" if card else "vox8", VOX8_AS_CARD=card) as server:
 

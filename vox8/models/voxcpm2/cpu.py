@@ -1,5 +1,6 @@
 """VoxCPM2 on a CPU with integer weights: rounding them as they are read, and the check at load."""
 
+import gc
 import logging
 from collections.abc import Callable
 from dataclasses import replace
@@ -58,6 +59,7 @@ def load_integer(
         if (key := (config.model_dump_json(), rounder.lm_bits, torch.get_num_threads())) not in _passed:
             _check(model, rounder, prompts, layout)
             _passed.add(key)
+            gc.collect()  # Executors are cycles, and the reference's holds 0.5 GB.
     except (LoadError, MemoryError):  # Float32 would fare no better.
         raise
     except Exception as error:  # A library without code for this CPU fails in many ways.
