@@ -20,7 +20,7 @@ def _shared_listener(monkeypatch, transcriber):
 def test_the_demo_passes_and_the_report_names_the_stack(capsys):
     assert main(["check", "--model", "demo", "--device", "cpu"]) == 0
     report = capsys.readouterr().out
-    for fact in (torch.__version__, "transformers", "device    cpu", "float32", "alone", "cloned", "batched", "PASS"):
+    for fact in (torch.__version__, "transformers", "device    cpu", "8-bit", "alone", "cloned", "batched", "PASS"):
         assert fact in report
 
 

@@ -10,23 +10,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vox8.ops.cpu_gemm import IntegerLinear, float_gemm, rotate
+from vox8.ops.cpu_gemm import IntegerLinear, float_gemm
 from vox8.ops.operands import CacheRows, Convolution, HeadNorm, Heads, Linear, Norm, Residual
 from vox8.ops.plain import Ops
-
-_TILE_ROWS = 16
 
 
 class CpuOps(Ops):
     def linear(self, x: Tensor, linear: Linear) -> Tensor:
-        rows = x.reshape(-1, x.shape[-1])
-        if isinstance(linear, IntegerLinear):
-            y = linear.multiply(rotate(rows * linear.input_gain))
-        else:
-            # In tiles of one shape, because a float GEMM orders its sums by its shape.
-            tiles = F.pad(rows, (0, 0, 0, -len(rows) % _TILE_ROWS)).split(_TILE_ROWS)
-            y = torch.cat([float_gemm(tile, linear.weight, linear.bias) for tile in tiles])[: len(rows)]
-        return y if x.ndim == 2 else y.unflatten(0, x.shape[:-1])
+        """A linear that is not an integer one should be float64, in which the order of its sums does not show."""
+        return linear(x) if isinstance(linear, IntegerLinear) else super().linear(x, linear)
 
     def norm_swiglu(self, residual: Residual, norm: Norm, gate_up: Linear) -> tuple[Tensor, Tensor]:
         total, partials = self.norm_linear(residual, norm, gate_up)
@@ -60,7 +52,7 @@ class CpuOps(Ops):
         return torch.cat(attended).float()
 
     def convolve(self, x: Tensor, conv: Convolution, past: Tensor, future: Tensor) -> Tensor:
-        """Nothing that the vocoder makes is fed back, and clips come in one shape, so its GEMMs need no tiles."""
+        """Nothing that the vocoder makes is fed back, and clips come in one shape, so its GEMMs are float32."""
         time = x.shape[1]
         padded = torch.cat([past, x if conv.affine is None else x * conv.affine[0] + conv.affine[1]], 1)
         future.copy_(padded[:, time:])

@@ -4,6 +4,8 @@ Integer sums are exact and each input row has its own scale, so a row's result n
 """
 
 import math
+import platform
+import timeit
 import warnings
 from dataclasses import dataclass
 from functools import cache
@@ -15,7 +17,7 @@ from torch import Tensor
 from vox8.ops.operands import Linear
 
 INT4_GROUP = 64  # inputs that share a scale and an offset
-_ROTATION_BLOCK = 64
+_ROTATION_BLOCKS = (64, 16, 4, 1)  # powers of four, so that the matrix holds powers of two
 
 
 def float_gemm(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -26,7 +28,7 @@ def float_gemm(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def rotate(x: Tensor) -> Tensor:
     """A Hadamard transform of each block of a row. It is its own inverse, and spreads an outlier over its block."""
-    block = math.gcd(x.shape[-1], _ROTATION_BLOCK)
+    block = next(size for size in _ROTATION_BLOCKS if x.shape[-1] % size == 0)
     return float_gemm(x.reshape(-1, block), _hadamard(block)).view(x.shape)
 
 
@@ -45,8 +47,16 @@ class IntegerLinear(Linear):
 
     input_gain: Tensor  # [in]
 
+    def __call__(self, x: Tensor) -> Tensor:
+        """[rows, in] -> [rows, out]."""
+        x = x * self.input_gain
+        # A float GEMM orders its sums by its shape and its threads. Adding 64 times a row's norm and taking it away
+        # leaves the row on a grid where the rotation's sums are exact in any order.
+        norms = torch.linalg.vector_norm(x, dim=1, keepdim=True)
+        return self.multiply(rotate(x.add_(norms, alpha=64).sub_(norms, alpha=64)))
+
     def multiply(self, rotated: Tensor) -> Tensor:
-        """[rows, in] -> [rows, out]. It may overwrite its input."""
+        """The library's product. It may overwrite its input."""
         raise NotImplementedError
 
 
@@ -139,9 +149,22 @@ class Int4Linear(IntegerLinear):
 @cache
 def int8_library() -> type[OneDnnLinear] | type[FbgemmLinear]:
     """oneDNN, unless the largest product saturates there, which is how a CPU without VNNI shows."""
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        _require_a_fast_kernel()
     probe = OneDnnLinear.pack(torch.full((64, 64), 127, dtype=torch.int8), torch.ones(64), torch.ones(64))
     exact = torch.allclose(probe.multiply(torch.ones(22, 64)), torch.tensor(64.0 * 127))
     return OneDnnLinear if exact or "fbgemm" not in torch.backends.quantized.supported_engines else FbgemmLinear
+
+
+def _require_a_fast_kernel() -> None:
+    """Where oneDNN has no kernel for a CPU it runs a reference loop, which is right but far slower than float32."""
+    x, weight, ones = torch.ones(22, 512), torch.ones(512, 512), torch.ones(512)
+    linear = OneDnnLinear.pack(weight.to(torch.int8), ones, ones)
+    integer, floating = (
+        min(timeit.repeat(gemm, number=1, repeat=10)) for gemm in (lambda: linear.multiply(x), lambda: x @ weight)
+    )
+    if integer > 10 * floating:
+        raise RuntimeError(f"oneDNN has no fast 8-bit kernel for this {platform.machine()} CPU")
 
 
 def _row_steps(x: Tensor, largest_code: int) -> Tensor:

@@ -51,24 +51,38 @@ def load_integer(
         return None, "", ""
     if not torch.backends.mkldnn.is_available():
         return None, "", f"8-bit weights need oneDNN, which this build of torch {torch.__version__} lacks"
-    rounder = _Rounder(4 if options.quantization == "int4-lm" else 8)
     try:
         library = int8_library().library
-        model = _on_cpu_ops(read_model(folder, config, precision, options.lora, rounder))
-        # Which kernels run depends on shapes and threads alone, so a model that is loaded again is not checked again.
-        if (key := (config.model_dump_json(), rounder.lm_bits, torch.get_num_threads())) not in _passed:
-            _check(model, rounder, prompts, layout)
-            _passed.add(key)
-            gc.collect()  # Executors are cycles, and the reference's holds 0.5 GB.
+        model = _read_checked(folder, config, precision, options, prompts, layout)
     except (LoadError, MemoryError):  # Float32 would fare no better.
         raise
     except Exception as error:  # A library without code for this CPU fails in many ways.
         log.debug("the 8-bit path failed", exc_info=True)
-        return None, "", f"the 8-bit path failed: {' '.join(str(error).split())[-300:]}"
-    del rounder
-    trim_heap()
-    weights = "8-bit weights, 4-bit LMs" if options.quantization == "int4-lm" else "8-bit weights"
-    return Executor(model, *layout), f"{weights}, PyTorch with {library}", ""
+        reason = f"the 8-bit path failed: {' '.join(str(error).split())[-300:]}"
+    else:
+        trim_heap()
+        weights = "8-bit weights, 4-bit LMs" if options.quantization == "int4-lm" else "8-bit weights"
+        return Executor(model, *layout), f"{weights}, PyTorch with {library}", ""
+    gc.collect()
+    return None, "", reason
+
+
+def _read_checked(
+    folder: Path,
+    config: Config,
+    precision: Precision,
+    options: LoadOptions,
+    prompts: PromptBuilder,
+    layout: tuple[int, int, int],
+) -> Model:
+    rounder = _Rounder(4 if options.quantization == "int4-lm" else 8)
+    model = _on_cpu_ops(read_model(folder, config, precision, options.lora, rounder))
+    # Which kernels run depends on shapes and threads alone, so a model that is loaded again is not checked again.
+    if (key := (config.model_dump_json(), rounder.lm_bits, torch.get_num_threads())) not in _passed:
+        _check(model, rounder, prompts, layout)
+        _passed.add(key)
+        gc.collect()  # Executors are cycles, and the reference's holds 0.5 GB.
+    return model
 
 
 class _Rounder:
@@ -91,7 +105,7 @@ class _Rounder:
 
 
 def _on_cpu_ops(model: Model) -> Model:
-    """With its float32 weights column-major, which oneDNN multiplies without first copying them."""
+    """With float64 projections, and the vocoder's weights column-major, which oneDNN reads without a copy."""
 
     def transposed(linear: Linear) -> Linear:
         return replace(linear, weight=linear.weight.T.contiguous().T)
@@ -101,7 +115,9 @@ def _on_cpu_ops(model: Model) -> Model:
         return replace(plain, stages=stages)
 
     projections: dict[str, Any] = {
-        name: transposed(part) for name, part in vars(model.weights).items() if isinstance(part, Linear)
+        name: replace(part, weight=part.weight.double())
+        for name, part in vars(model.weights).items()
+        if isinstance(part, Linear)
     }
     vocoder = replace(model.vocoder, decoder=chain(model.vocoder.decoder), encoder=chain(model.vocoder.encoder))
     return replace(model, weights=replace(model.weights, **projections), vocoder=vocoder, ops=CpuOps(model.ops.dtype))
