@@ -96,13 +96,33 @@ async def word_errors(model: Path) -> Results:
 
 
 async def on_cpu(model: Path) -> Results:
-    yield "vox8", {"CPU, s a patch": _apart(cpu.ours, model)}
+    for quantization in ("int8", "int4-lm", "none"):
+        yield f"vox8 {quantization}", _apart(cpu.ours, model, quantization)
+    if all(peer := [os.environ.get(name) for name in cpu.PEER_VARIABLES]):
+        yield "VoxCPM.cpp", _apart(cpu.voxcpm_cpp, *peer)
+    else:
+        print(f"not timed: VoxCPM.cpp, which needs {' and '.join(cpu.PEER_VARIABLES)}", file=sys.stderr)
     for dtype in ("bfloat16", "float32"):  # The first is its default.
         yield f"voxcpm {dtype}", {"CPU, s a patch": _apart(cpu.upstream, model, dtype)}
 
 
+async def cpu_distances(model: Path) -> Results:
+    outliers = _apart(write_random_model, model.with_name("outliers"), None, True)
+    exact = _apart(cpu.trace, outliers, "none")
+    for quantization in ("int8", "int4-lm"):
+        distance = cpu.percent_away(_apart(cpu.trace, outliers, quantization, exact).patches, exact.patches)
+        yield "accuracy", {f"vox8 {quantization} on a CPU, % from float32": distance}
+
+
+async def cpu_word_errors(model: Path) -> Results:
+    with tempfile.TemporaryDirectory() as folder:
+        for path in words.CPU_PATHS:
+            await words.record(path, Path(folder))
+        yield "demo model", words.word_error_rates(Path(folder))
+
+
 _SPEED = peers, one_stream, many_streams, interfaces, reloading, file_commands, artifacts, second_family, on_cpu
-PARTIALS = {part.__name__: part for part in (*_SPEED, distances, word_errors)}
+PARTIALS = {part.__name__: part for part in (*_SPEED, distances, word_errors, cpu_distances, cpu_word_errors)}
 
 
 def _quantize(*arguments: str | Path) -> None:
