@@ -192,3 +192,25 @@ def test_long_work_shows_a_bar_on_a_terminal(server, hummer, tmp_path):
     assert re.search(r"[1-9]\d%\|.*\| \d+ s of audio", os.read(screen, 65536).decode())
     os.close(screen)
     os.close(terminal)
+
+
+def test_a_dry_run_prints_the_segments_and_loads_no_weights(capsys, tmp_path):
+    text = "(a woman)Hi\n[pause:1s] [voice:alloy] 2**3 is `8`."
+    assert main(["say", text, "--dry-run", "--pronunciations", "is=equals", "--voices-dir", str(tmp_path)]) == 0
+    assert capsys.readouterr().out == "[voice:default] (a woman)Hi.\n[pause:1s]\n[voice:alloy] 2**3 equals 8.\n"
+    assert not heavy_imports("say", "Hello.", "--dry-run", "--model", "demo")
+
+
+def test_a_style_is_reported(say, capsys):
+    assert say("(cheerful) Hello.", "-o", "out.wav", "-q") == 0
+    assert "style, and not spoken: cheerful" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [("in.txt", "Hello".encode("utf-16-le"), "UTF-16"), ("in.pdf", b"%PDF", "is a PDF")],
+)
+def test_a_file_that_is_not_text_is_refused_by_name(say, capsys, tmp_path, name, data, message):
+    (tmp_path / name).write_bytes(data)
+    assert say("-f", name, "-o", "out.wav") == 2
+    assert message in (error := capsys.readouterr().err) and name in error

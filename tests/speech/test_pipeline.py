@@ -222,7 +222,7 @@ def test_an_empty_text_is_refused(humming, text):
     assert engine.scheduler.stats().requests == 0
 
 
-@pytest.mark.parametrize("text", ["😊", " . . ", "...", "—", "---", "* * *", "<think>Hm.</think>"][:6])
+@pytest.mark.parametrize("text", ["😊", " . . ", "...", "—", "---", "* * *", "<think>Hm.</think>"])
 def test_text_with_nothing_to_say_is_a_short_silence(humming, text):
     engine = humming()
     audio = engine.say(text).samples()

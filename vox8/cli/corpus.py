@@ -20,8 +20,6 @@ _CHECKING_RATE = 16000
 def read_lines(path: Path) -> list[str]:
     """The lines that have something to say, each once."""
     text = utf8_text(path.read_bytes(), path)
-    if "\0" in text:
-        raise InvalidInput(f"{path} is not UTF-8 text; save it as UTF-8")
     lines = [" ".join(line.split()) for line in text.splitlines()]
     for number, line in enumerate(lines, 1):
         if len(line) > _LONGEST_LINE:

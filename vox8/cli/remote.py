@@ -25,6 +25,7 @@ class _Event(BaseModel, val_json_bytes="base64"):
     audio: bytes = b""
     segments: list[Segment] = []
     notes: list[str] = []
+    style: str = ""
     error: dict[str, str | None] = {}
 
 
@@ -36,7 +37,7 @@ class RemoteSpeech:
         self._pcm16 = pcm16
         self.segments: list[Segment] = []
         self.notes: list[str] = []
-        self.progress = 0.0
+        self.style, self.progress = "", 0.0
         body = {
             **request.options,
             "input": request.text,
@@ -76,6 +77,7 @@ class RemoteSpeech:
                     raise SynthesisError(event.error["message"])
                 self.segments += event.segments
                 self.notes += event.notes
+                self.style = event.style or self.style
                 if event.type == "speech.audio.done":
                     return
                 self.progress, audio = event.progress, event.audio

@@ -3,6 +3,7 @@
 vox8 say "Hello world." -o hello.wav
 vox8 say -f chapter.txt --voice narrator -o chapter.mp3 --srt chapter.srt
 vox8 say "Hello." --reference-audio me.wav --reference-text "What the clip says." -o me.flac
+vox8 say -f reply.md --dry-run
 echo "Hello." | vox8 say --url http://127.0.0.1:8080 | aplay
 """
 
@@ -30,6 +31,13 @@ if TYPE_CHECKING:
     from vox8.request import Segment
 
 _STANDARD_STREAM = Path("-")
+_NOT_PROSE = {
+    ".srt": "subtitles",
+    ".vtt": "subtitles",
+    ".epub": "an EPUB book",
+    ".pdf": "a PDF",
+    ".docx": "a Word file",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,6 +57,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--srt", type=Path, metavar="FILE", help="Also write subtitles, one for each segment.")
     parser.add_argument("--reference-audio", type=Path, metavar="FILE", help="A clip of a voice that you may clone.")
     parser.add_argument("-q", "--quiet", action="store_true", help="No progress bar and no summary.")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="Print the segments as the model would get them, and load no weights."
+    )
     add_model_flag(parser)
     parser.add_argument("--url", help="Use a running `vox8 serve` and load no model. VOXCPM_API_KEY holds its key.")
     add_option_flags(parser, AnySpeechOptions, AnyLoadOptions)
@@ -58,6 +69,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     # Every mistake that can be found without the model is found before it loads.
     load_options, options = split_options(chosen_options(args), AnyLoadOptions, AnySpeechOptions)
+    if args.dry_run:
+        return _dry_run(args, load_options | options)
     piped = args.output == _STANDARD_STREAM
     audio_format = FORMATS[args.format or "wav"] if args.format or piped else format_of(args.output)
     if rate := AnySpeechOptions().updated(options).sample_rate or audio_format.default_rate:
@@ -91,6 +104,8 @@ def run(args: argparse.Namespace) -> int:
             _pipe(chunks, Encoder(audio_format, speech.sample_rate))
         else:
             audio_format.save(args.output, chunks, speech.sample_rate)
+    if speech.style:
+        print(f"vox8: Taken as a style, and not spoken: {speech.style}", file=sys.stderr)
     for note in speech.notes:
         print(f"vox8: {note}", file=sys.stderr)
     if args.srt:
@@ -100,11 +115,26 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _dry_run(args: argparse.Namespace, options: dict[str, object]) -> int:
+    from vox8.voices.dry_run import PlannedSegment, dry_run
+
+    if args.url:
+        raise InvalidInput("--dry-run cannot go with --url: it works from this machine's voices")
+    if args.reference_audio:
+        options["voice"] = str(args.reference_audio.absolute())
+    for item in dry_run(_read_text(args), args.model, **options):
+        if isinstance(item, PlannedSegment):
+            print(f"[voice:{item.voice}] {f'({item.style})' if item.style else ''}{item.spoken}")
+        else:
+            print(f"[pause:{item.seconds:g}s]")
+    return 0
+
+
 def subtitles(segments: Iterable["Segment"]) -> str:
     """SubRip. A blank line would end a cue, so each text stays on one line."""
     return "".join(
         f"{number}\n{_timestamp(start)} --> {_timestamp(end)}\n{' '.join(text.split())}\n\n"
-        for number, (text, start, end) in enumerate(segments, 1)
+        for number, (text, start, end) in enumerate((segment for segment in segments if segment[0]), 1)
     )
 
 
@@ -133,6 +163,8 @@ def _read_text(args: argparse.Namespace) -> str:
         file = None if args.file == _STANDARD_STREAM else args.file
         if not (file or args.file or text) and sys.stdin.isatty():
             raise InvalidInput("give the text as an argument, with --file or on standard input")
+        if file and (kind := _NOT_PROSE.get(file.suffix.lower())):
+            raise InvalidInput(f"{file} is {kind}, and say reads only plain text, Markdown, HTML and SSML")
         text = utf8_text(file.read_bytes() if file else sys.stdin.buffer.read(), file or "the input")
     if not text.strip():
         raise InvalidInput("the text is empty")

@@ -18,6 +18,8 @@ _REPLACE_WAITS = (0.01, 0.05, 0.2, 1.0)  # seconds
 
 
 def utf8_text(data: bytes, source: object) -> str:
+    if b"\0" in data:
+        raise InvalidInput(f"{source} is not UTF-8 text: it holds NUL bytes, as UTF-16 does; save it as UTF-8")
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:

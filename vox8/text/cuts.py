@@ -3,24 +3,35 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+import regex
+
+from vox8.text.abbreviations import is_sentence_stop
 from vox8.text.duration import elapsed_seconds
-from vox8.text.marks import ABBREVIATION_STOP, BRACKETED, CLAUSE_MARK, CLOSER, SENTENCE_MARK, pattern
+from vox8.text.language import detect_language
+from vox8.text.marks import BRACKETED, CLAUSE_MARK, CLOSER, SENTENCE_MARK, last_word, next_word, pattern
+from vox8.text.traced import Swap, Traced
+from vox8.text.vocabulary import CONNECTIVES, FUNCTION_WORDS, is_function_word
 
 TINY_SECONDS = 1.0  # the model is unsteady on less
 
-Ending = Literal["section", "paragraph", "turn", "sentence", "clause"]
+Ending = Literal["section", "paragraph", "turn", "sentence", "clause"]  # "turn": another voice follows
 
 _UNBREAKABLE = pattern(
-    rf"{BRACKETED}|\d(?:\d|[.,:/ \u00a0\u202f-](?=\d)){{1,40}}|.(?:{ABBREVIATION_STOP} ?.){{1,6}}|[\p{{Ps}}\p{{Pi}}]."
+    rf"{BRACKETED}|\d(?:\d|[.,:/ \u00a0\u202f-](?=\d)){{1,40}}|\d \S|[\p{{Ps}}\p{{Pi}}\p{{Sc}}].|. ?[\p{{Sm}}*] ?."
 )
-# Each matches up to a place to cut, from the best kind to the worst.
-_INSIDE_A_SENTENCE = [
-    pattern(rf"(?:{CLAUSE_MARK}|{SENTENCE_MARK})++{CLOSER}*+(?:(?= )|(?<!\p{{ASCII}})(?=\w))"),
-    pattern(r"[^ \u200b](?=[ \u200b])"),
-    # Without spaces: where a Japanese word, or a Thai, Lao or Burmese syllable, is sure to start.
+_MARK = pattern(rf"(?:{CLAUSE_MARK}|{SENTENCE_MARK}| -| ?--)++{CLOSER}*+(?:(?= )|(?<!\p{{ASCII}})(?=\w)|(?<=--)(?=\w))")
+_SPACE = pattern(r"[^ \u200b](?=[ \u200b])")
+_WITHOUT_SPACES = [
+    pattern(r".(?=但是|可是|然而|因为|所以|而且|并且|如果|虽然|或者|以及|然后|แต่|และ|เพราะ|หรือ)"),
+    # Where a Japanese word, or a Thai, Lao or Burmese syllable, is sure to start.
     pattern(r"\p{Hiragana}(?=[\p{Han}\p{Katakana}])|[^เ-ไເ-ໄ](?=[เ-ไເ-ໄ])|[^\u1039](?=[က-အ](?!\u1037?[\u1039\u103a]))"),
-    pattern(r"\X(?<![เ-ไເ-ໄ\u17d2\u1039])(?![\p{P}ะาๅະາーゃゅょっャュョッ])"),
+    pattern(
+        r"\X(?<![เ-ไເ-ໄ\u17d2\u1039和与及或])(?![\p{P}ะาๅະາーゃゅょっャュョッ])"
+        r"(?!(?<=[\p{Latin}\p{Cyrillic}]) ?\w)"
+    ),
+    pattern(r"\X(?!\p{P})"),
 ]
+_GENITIVES = ("of", "de", "del", "di", "do", "da", "van", "av", "af")
 
 
 class Cut(NamedTuple):
@@ -28,8 +39,9 @@ class Cut(NamedTuple):
     ending: Ending
 
 
-def choose_cut(text: str, bounds: Sequence[Cut], limit: float) -> Cut | None:
-    """None if `text` is best spoken whole. `bounds` are the ends of its sentences, and `limit` is in seconds."""
+def choose_cut(pending: Traced, bounds: Sequence[Cut], limit: float, language: str) -> Cut | None:
+    """None if the text is best spoken whole. `bounds` are the ends of its sentences, and `limit` is in seconds."""
+    text, origins = pending.text, pending.origins
     elapsed = elapsed_seconds(text)
     total = elapsed[-1]
     if total <= limit and not bounds:
@@ -42,13 +54,40 @@ def choose_cut(text: str, bounds: Sequence[Cut], limit: float) -> Cut | None:
         return paragraph
     if usable:
         return usable[-1]
-    inside = {index for span in _UNBREAKABLE.finditer(text) for index in range(span.start() + 1, span.end())}
-    end = next((end for end in _places(text, third, latest) if end not in inside), len(text))
-    return Cut(end, "clause") if end < len(text) else None
+    language = language or detect_language(text[: latest + 100])
+    spans = _UNBREAKABLE.finditer(text, 0, latest + 300)
+    inside = {index for span in spans for index in range(span.start() + 1, span.end())}
+    for end in _places(text, earliest, third, latest, language):
+        in_swap = end < len(text) and isinstance(origins[end], Swap) and origins[end] is origins[end - 1]
+        if end not in inside and not in_swap and (end > latest + 40 or may_end(text, end, language)):
+            return Cut(end, "clause") if end < len(text) else None
+    return None
 
 
-def _places(text: str, earliest: int, latest: int) -> Iterator[int]:
-    for kind in _INSIDE_A_SENTENCE:
-        ends = [found.end() for found in kind.finditer(text, 0, latest + 4)]
-        yield from (end for end in reversed(ends) if earliest <= end <= latest)
-    yield from range(latest, len(text))  # past a span that is longer than a segment
+def may_end(text: str, end: int, language: str) -> bool:
+    """Whether a segment may end here: not on a conjunction, a preposition, an article or an abbreviation."""
+    if text[end - 1] == ".":
+        return bool(is_sentence_stop(text[: end - 1], next_word(text, end) or "0", language, False))
+    word = last_word(text, end)
+    return not is_function_word(word, language if language in FUNCTION_WORDS else "")
+
+
+def _places(text: str, earliest: int, third: int, latest: int, language: str) -> Iterator[int]:
+    """Where a sentence might be cut, from the best place to the worst."""
+
+    def ends(kind: "regex.Pattern[str]", first: int = third) -> list[int]:
+        found = kind.finditer(text, 0, latest + 4)
+        return [end for each in found if first <= (end := each.end()) <= latest][::-1]
+
+    yield from ends(_MARK)
+    spaces, connectives = ends(_SPACE), CONNECTIVES.get(language, ())
+    before_connective = [end for end in spaces if next_word(text, end) in connectives]
+    # "Of" binds more tightly than the others.
+    yield from sorted(before_connective, key=lambda end: next_word(text, end) in _GENITIVES)
+    yield from spaces
+    for kind in _WITHOUT_SPACES[:-1]:
+        yield from ends(kind)
+    yield from ends(_SPACE, earliest)
+    yield from (found.end() for found in _SPACE.finditer(text, latest, latest + 40))
+    yield from ends(_WITHOUT_SPACES[-1])
+    yield from range(max(1, latest), len(text))  # past a span that is longer than a segment

@@ -1,6 +1,7 @@
 """Which language a text is in. The model needs no telling; numbers and the choice of cloning mode do."""
 
 from vox8.text.marks import pattern
+from vox8.text.vocabulary import TELLING_WORDS, is_function_word
 
 _CODES = {
     "arabic": "ar", "burmese": "my", "chinese": "zh", "danish": "da", "dutch": "nl", "english": "en",
@@ -12,6 +13,13 @@ _CODES = {
     "auto": "", "un": "",
 }  # fmt: skip
 _NOT_WORDS = pattern(r"[^\p{L}\p{M}']+")
+_HAN, _KANA = pattern(r"\p{Han}"), pattern(r"[\p{Hiragana}\p{Katakana}]")
+_SCRIPTS = {
+    "latin": pattern(r"\p{Latin}"),
+    "han": pattern(r"[\p{Han}\p{Hiragana}\p{Katakana}]"),
+    "other": pattern(r"[\p{L}--[\p{Latin}\p{Han}\p{Hiragana}\p{Katakana}]]"),
+}
+_LONGEST_RUN_OF_KANJI = 12  # A Japanese sentence with more has kana too.
 
 
 def language_code(name: str) -> str:
@@ -26,3 +34,42 @@ def detect_language(text: str) -> str:
 
     _, _, likeliest = pycld2.detect(_NOT_WORDS.sub(" ", text), isPlainText=True, bestEffort=True)
     return language_code(likeliest[0][1])
+
+
+def certain_language(text: str, before: str = "") -> str:
+    """A code only if the evidence leaves no real doubt. `before` is the text that came earlier, which may settle it."""
+    if language := _proven(text):
+        return language
+    # A sentence too short to tell takes the language of what came before, if nothing in it speaks against that.
+    earlier, words = _proven(before) if before else "", _NOT_WORDS.sub(" ", text).lower().split()
+    foreign = any(is_function_word(word) and not is_function_word(word, earlier) for word in words if len(word) > 2)
+    return "" if foreign or (words and _script(text) != _script(before)) else earlier
+
+
+def _proven(text: str) -> str:
+    import pycld2
+
+    words = _NOT_WORDS.sub(" ", text)
+    if _script(text) == "han":
+        if _KANA.search(text):
+            return "ja"
+        characters = _HAN.findall(text)
+        return "zh" if len(characters) >= _LONGEST_RUN_OF_KANJI or any(map(_is_only_chinese, characters)) else ""
+    reliable, _, likeliest = pycld2.detect(words, isPlainText=True)
+    if reliable and likeliest[0][2] >= 90:
+        return language_code(likeliest[0][1])
+    guess, small = detect_language(text), set(words.lower().split())
+    if guess and any(is_function_word(word, guess) for word in small):
+        return guess
+    told = [code for code, telling in TELLING_WORDS.items() if small & telling]
+    return told[0] if len(told) == 1 and (guess in ("", told[0]) or len(small) == 1) else ""
+
+
+def _script(text: str) -> str:
+    return max(_SCRIPTS, key=lambda name: len(_SCRIPTS[name].findall(text)) * (3 if name == "han" else 1))
+
+
+def _is_only_chinese(character: str) -> bool:
+    """Whether it is among China's common characters and not among Japan's: the first level of each standard."""
+    chinese, japanese = character.encode("gb2312", "ignore"), character.encode("euc_jp", "ignore")
+    return b"\xb0" <= chinese < b"\xd8" and not b"\xb0" <= japanese < b"\xd0"

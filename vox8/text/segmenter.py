@@ -1,73 +1,131 @@
-"""Cutting one request's text into segments and pauses, only as fast as they are asked for."""
+"""Cutting a request's text, which may still be arriving, into segments and pauses.
+
+write -> Reader (hidden spans, blocks, inline markup) -> sentences -> spoken form -> Packer -> next_item
+"""
 
 import math
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
+from time import monotonic, perf_counter
 from typing import NamedTuple
 
 from vox8.errors import InvalidInput
 from vox8.request import Word
 from vox8.settings import SpeechOptions
 from vox8.text import MAX_CHARACTERS
-from vox8.text.cleanup import clean
-from vox8.text.cuts import TINY_SECONDS, Cut, Ending, choose_cut
-from vox8.text.duration import densest_stretch, expected_seconds
-from vox8.text.language import detect_language, language_code
-from vox8.text.marks import close_sentence, is_speakable, pattern
-from vox8.text.sentences import WINDOW, Bound, first_bound
-from vox8.text.tags import LONGEST_PAUSE_TAG, PAUSE_TAG, pause_seconds, split_description, without_opening_parenthesis
+from vox8.text.abbreviations import may_be_abbreviated
+from vox8.text.cleanup import bare_description
+from vox8.text.cuts import TINY_SECONDS, Ending, may_end
+from vox8.text.duration import densest_stretch, elapsed_seconds, expected_seconds
+from vox8.text.language import certain_language, detect_language, language_code
+from vox8.text.marks import CLOSER, SENTENCE_MARK, is_speakable, pattern
+from vox8.text.packer import Packer
+from vox8.text.pronunciations import PronunciationList, pronunciation_list
+from vox8.text.reader import Reader
+from vox8.text.sentences import Bound, first_bound, first_clause
+from vox8.text.spoken import for_the_model, needs_language, spoken_form
+from vox8.text.stage import BREAKS, HEADING, SECTION, WINDOW, Edge
+from vox8.text.styles import leading_style
+from vox8.text.tags import (
+    LONGEST_TAG,
+    MAX_VOICES,
+    PAUSE_TAG,
+    VOICE_TAG,
+    pause_seconds,
+    total_pause_seconds,
+    voice_name,
+    voice_names,
+)
+from vox8.text.traced import NOTHING, Traced
 
 MAX_TOTAL_PAUSE_SECONDS = 3600
+QUIET_SECONDS = 0.4  # after which a sentence mark that nothing has followed ends its sentence
+DOUBTFUL_QUIET_SECONDS = 1.2  # the same after a digit or an abbreviation, as "3." may become "3.5"
 
-_PAUSE = pattern(PAUSE_TAG)
+_SILENCE_SECONDS = 0.2  # for a text with nothing to say
+_SECTION_SECONDS = 0.9  # for a rule that no segment's ending can carry
+_FIRST_CLAUSE_SECONDS = 1.5  # the least that is spoken ahead of its sentence's end
+_SLICE_SECONDS = 0.001  # of work, after which `next_item` lets other work run
+_CONTEXT = 300  # characters that may tell the language of the next sentence
+_MOST_STYLES = 32  # that are reported
+
+_BETWEEN = pattern(rf"(?P<space>[\s{BREAKS}]++)|(?P<pause>{PAUSE_TAG})|(?P<voice>{VOICE_TAG})")
+_AT_A_SENTENCE_MARK = pattern(rf"(?r)({SENTENCE_MARK}+)(?:{CLOSER}|</\w+>|[\s»\p{{So}}\ufe0f])*")
+_MAY_HIDE_TAGS = pattern(r"```|~~|<!--|<think")
 
 
 class TextSegment(NamedTuple):
     """A stretch of text that the model speaks in one pass."""
 
-    text: str  # for subtitles
+    text: str  # as written, for subtitles
     spoken: str  # for the model
     seconds: float  # expected
     ending: Ending
     position: int  # about how many characters of the request end with this segment
     last: bool  # nothing can follow
-    style: str = ""
-    voice: str = ""
+    style: str  # from the parenthesis that opens the text, or this voice's turn
+    voice: str  # the name in the last voice tag, or "" for the request's voice
+    given_language: str
+    traced: Traced
 
     def language(self) -> str:
-        return detect_language(self.text)
+        return self.given_language or detect_language(self.text)
 
     def words(self) -> tuple[Word, ...]:
-        found = pattern(r"[\p{Han}\p{Hiragana}\p{Katakana}]\p{P}*|\S+").finditer(self.text)
-        start = max(0, self.position - len(self.text) - 1)
-        return tuple(Word(word[0], start + word.start(), start + word.end(), word[0]) for word in found)
-
-
-class Wait(NamedTuple):
-    seconds: float
+        return self.traced.words()
 
 
 class Pause(NamedTuple):
     seconds: float
 
 
+class Wait(NamedTuple):
+    """Call again after this long, or when more is written. With 0, the segmenter only lets other work run."""
+
+    seconds: float
+
+
+Item = TextSegment | Pause
+
+
 class Segmenter:
     """Text in, segments out. One thread may write while another calls `next_item`."""
 
-    def __init__(self, limit: float, options: SpeechOptions, described: bool = True, *_: object) -> None:
-        self.style, self.notes = "", list[str]()
-        self.language, normalize = language_code(options.language), options.normalize
+    def __init__(
+        self,
+        limit: float,
+        options: SpeechOptions,
+        takes_style: bool = True,
+        pronunciations: PronunciationList | None = None,
+        options_of: Callable[[str], SpeechOptions | None] | None = None,
+    ) -> None:
+        """`limit` is a segment's expected seconds, and `pronunciations` lie under those in the options.
+
+        `options_of` gives the options of the voice that a tag names, or None while that voice is being found.
+        """
         self.written = 0
-        self._limit, self._normalize, self._described = limit, normalize, described
-        self._inbox: deque[str | None] = deque()  # None is a flush
-        self._ended = self._said = False
-        self._last_written = ""  # character, since the last flush
-        self._unchecked, self._paused = "", 0.0
-        self._raw, self._read = "\n", 0  # taken from the inbox; the text starts a line
-        self._pending, self._pending_seconds = "", 0.0  # clean, and not yet in a segment
-        self._bounds: list[Cut] = []  # within `_pending`
-        self._last_kind = ""
-        self._items, self.finished = self._cut(), False
+        self._reader, self._packer = Reader(options), Packer(limit)
+        self.notes = self._reader.notes  # what of the text is not spoken
+        self._plain = options.text_format == "plain"
+        self._shared, self._options_of = pronunciations, options_of or (lambda _: options)
+        self._takes_style = self._may_be_styled = takes_style and not self._plain
+        self._styles: dict[str, None] = {}
+        self._style = self._voice = ""
+        self._voices: set[str] = set()
+        self._use(options)
+        # The writer's side.
+        self._ended = self._unflushed = False
+        self._tail, self._written_at = "", 0.0
+        self._unchecked, self._checked_pauses = "", 0.0
+        # The reader's side.
+        self._text = NOTHING  # with no markup, and not yet in a sentence
+        self._context = ""  # the last sentences
+        self._spaced = self._said = self._paused = False
+        self._items, self.finished = self._run(), False
+
+    @property
+    def style(self) -> str:
+        """What of the text has been taken as a style. The first is known before the first segment is."""
+        return "; ".join(self._styles)
 
     def write(self, text: str) -> None:
         if self._ended:
@@ -78,122 +136,197 @@ class Segmenter:
             text.encode()
         except UnicodeEncodeError:
             raise InvalidInput("the text is not valid Unicode") from None
-        self._check_pauses(text)
-        # A byte order mark, or the second half of a line break that two fragments share.
-        surplus = "\ufeff" if not self.written else "\n" * (self._last_written == "\r")
-        self.written, self._last_written = self.written + len(text), text[-1:] or self._last_written
-        text = text.removeprefix(surplus).replace("\r\n", "\n").replace("\r", "\n")
-        self._inbox.extend([text[start : start + WINDOW] for start in range(0, len(text), WINDOW)])
+        if "\0" in text:
+            raise InvalidInput("the text holds a NUL character; if it is UTF-16, save it as UTF-8")
+        if not self._plain:
+            self._check_pauses(text)
+        if text:
+            self._tail, self._written_at, self._unflushed = (self._tail + text[-40:])[-40:], monotonic(), True
+            self.written += len(text)
+            self._reader.write(text)
 
     def flush(self) -> None:
-        if self._last_written:
-            self._inbox.append(None)
-            self._last_written = ""
+        if self._unflushed:
+            self._reader.inbox.append(None)
+            self._unflushed = False
 
     def end(self) -> None:
         self._ended = True
 
-    def next_item(self) -> TextSegment | Pause | None:
-        """None if it needs more text, or has `finished`."""
+    def voices(self) -> list[str]:
+        """The names in the voice tags of the unread text, as far as they will surely be acted on."""
+        text = "" if self._plain else "".join(filter(None, self._reader.inbox))
+        names = voice_names(text)
+        if names and _MAY_HIDE_TAGS.search(text):
+            return []
+        _check_voices(len(names))
+        return names
+
+    def next_item(self) -> Item | Wait | None:
+        """None if it needs more text or a voice, or has `finished`."""
+        self._deadline = perf_counter() + _SLICE_SECONDS
         return next(self._items, None)
 
-    def _cut(self) -> Iterator[TextSegment | Pause | None]:
-        while True:
-            ended = self._ended  # read first: whatever was written before the end is then in the inbox
-            while len(self._raw) < WINDOW and self._inbox and (fragment := self._inbox[0]) is not None:
-                self._raw += fragment
-                self._inbox.popleft()
-            flushed = bool(self._inbox) and self._inbox[0] is None
-            final = ended and not self._inbox
-            if bound := self._next_bound(flushed or final):
-                yield from self._take(bound)
-            elif final:
-                yield from self._segments(everything=True, last=True)
-                if not self._said and self.written:
-                    yield Pause(0.2)
-                self.finished = True
-                return
-            elif flushed:
-                self._inbox.popleft()
-                yield from self._segments(everything=True)
-            elif not self._inbox:
-                yield from self._segments(everything=self._last_kind != "part")
-                yield None
-
-    def voices(self) -> list[str]:
-        return []
-
-    def ready(self) -> Iterator[TextSegment | Pause]:
-        return iter(self.next_item, None)
+    def ready(self) -> Iterator[Item]:
+        """The items that need no waiting."""
+        while (item := self.next_item()) is not None and not (isinstance(item, Wait) and item.seconds):
+            if not isinstance(item, Wait):
+                yield item
 
     def largest_segment(self, first: TextSegment) -> str:
         """Estimates the segment with the most tokens. Text that is not written yet is taken to be like `first`."""
         if first.last:
             return first.spoken
-        seconds = self._limit + TINY_SECONDS
-        known = [first.spoken * (1 if self._ended else math.ceil(seconds / first.seconds)), self._pending, self._raw]
-        text = "".join(filter(None, [*known, *self._inbox.copy()]))
+        seconds = self._packer.limit + TINY_SECONDS
+        known = [first.spoken * (1 if self._ended else math.ceil(seconds / first.seconds)), self._packer.pending.text]
+        text = "".join(filter(None, [*known, self._text.text, *self._reader.unread()]))
         return densest_stretch(text[:WINDOW] if text.isascii() else text, seconds)
 
+    def _use(self, options: SpeechOptions) -> None:
+        self._language, self._normalize = language_code(options.language), options.normalize
+        own = pronunciation_list(options.pronunciations) if options.pronunciations else None
+        self._lists = [each for each in (own, self._shared) if each]
+
     def _check_pauses(self, text: str) -> None:
-        text, paused, checked = self._unchecked + text, self._paused, 0
-        for tag in _PAUSE.finditer(text) if "]" in text else ():
-            paused, checked = paused + pause_seconds(tag[0]), tag.end()
-        if paused > MAX_TOTAL_PAUSE_SECONDS:
+        """So that a bad pause is refused before any audio is sent."""
+        text, paused = self._unchecked + text, self._checked_pauses
+        if (end := max(text.rfind("]"), text.rfind(">")) + 1) and (
+            paused := paused + total_pause_seconds(text)
+        ) > MAX_TOTAL_PAUSE_SECONDS:
             raise InvalidInput(f"the pauses add up to more than {MAX_TOTAL_PAUSE_SECONDS} s")
-        self._unchecked, self._paused = text[checked:][-LONGEST_PAUSE_TAG:], paused
+        self._unchecked, self._checked_pauses = text[end:][-LONGEST_TAG:], paused
 
-    def _next_bound(self, finished: bool) -> Bound | None:
-        if self._described and self._raw.strip():
-            opening = split_description(self._raw)
-            if not (opening or finished or len(self._raw) >= WINDOW):
-                return None
-            self.style, self._raw = opening or ("", self._raw)
-            self._described = False
-        return first_bound(self._raw, finished) if self._raw else None
+    def _run(self) -> Iterator[Item | Wait | None]:
+        inbox, quiet_at = self._reader.inbox, -1  # how much had been written when the text last fell quiet
+        while True:
+            if perf_counter() > self._deadline:
+                yield Wait(0)
+            ended, written = self._ended, self.written  # read first: what came before the end is then in the inbox
+            if inbox and inbox[0] is None:
+                edge = Edge.FLUSH
+            else:
+                edge = Edge.END if ended else Edge.QUIET if quiet_at == written and not inbox else Edge.OPEN
+            if self._text and (yield from self._advance(Edge.OPEN)):
+                continue
+            if (more := self._reader.read(edge)) is not None:
+                self._text += more
+            elif self._text and edge and (yield from self._advance(edge)):
+                pass
+            elif edge is Edge.END:
+                yield from self._segments("sentence", last=True)
+                if self.written and not (self._said or self._paused):
+                    yield Pause(_SILENCE_SECONDS)
+                self.finished = True
+                return
+            elif edge is Edge.FLUSH:
+                inbox.popleft()
+                yield from self._segments("sentence")
+            elif not inbox:
+                yield from self._while_waiting()
+                seconds = self._seconds_to_quiet() if quiet_at != written else None
+                if seconds is not None and seconds <= 0:
+                    quiet_at = written
+                elif not (inbox or self._ended):
+                    yield None if seconds is None else Wait(seconds)
 
-    def _take(self, bound: Bound) -> Iterator[TextSegment | Pause]:
-        if self._normalize and not self.language:
-            self.language = detect_language(self._raw)
-        raw, self._raw = self._raw[: bound.end], self._raw[bound.end :]
-        self._read += bound.end
-        if bound.kind == "pause":
-            yield from self._segments(everything=True)
-            self._said = True
-            yield Pause(pause_seconds(raw.lstrip()))
-            return
-        sentence, indent = clean(raw), raw[: len(raw) - len(raw.lstrip())]
-        if self._pending and self._last_kind != "part" and indent.count("\n") > 1:
-            self._last_kind = "paragraph"
-        if not is_speakable(sentence):
-            return
-        if self._normalize:
-            from vox8.text.numbers import spell_numbers
+    def _seconds_to_quiet(self) -> float | None:
+        tail = self._tail
+        if not (mark := _AT_A_SENTENCE_MARK.match(tail)):
+            return None
+        doubtful = mark[1] == "." and may_be_abbreviated(tail[: mark.start()])
+        return self._written_at + (DOUBTFUL_QUIET_SECONDS if doubtful else QUIET_SECONDS) - monotonic()
 
-            sentence = spell_numbers(sentence, self.language)
-        if self._pending:
-            if self._last_kind in ("line", "paragraph"):
-                self._pending = close_sentence(self._pending)
-            if self._last_kind != "part":
-                ending: Ending = "paragraph" if self._last_kind == "paragraph" else "sentence"
-                self._bounds.append(Cut(len(self._pending), ending))
-            spaced = indent or (self._last_kind != "part" and self._pending[-1].isascii())
-            sentence = f" {sentence}" if spaced else sentence
-        self._pending += sentence
-        self._pending_seconds += expected_seconds(sentence)
-        self._last_kind = bound.kind
-        yield from self._segments(everything=False)
+    def _while_waiting(self) -> Iterator[TextSegment]:
+        """Speaks the sentences that are over, or else the text's first clause."""
+        text = self._text.text
+        # Numbers and symbols are read in the language of their whole sentence.
+        if text and not (self._said or self._packer.pending or self._may_be_styled):
+            end = first_clause(text, int(elapsed_seconds(text).searchsorted(_FIRST_CLAUSE_SECONDS)))
+            if (
+                end
+                and may_end(text, end, self._language)
+                and (self._language or not needs_language(text[:end], self._normalize))
+            ):
+                self._add(Bound(end, "part"))
+                yield from self._segments("clause")
+        yield from self._segments("sentence" if self._packer.whole else None)
 
-    def _segments(self, everything: bool, last: bool = False) -> Iterator[TextSegment]:
-        """Short of `everything`, it keeps enough back to see that a cut leaves no tiny fragment."""
-        while self._pending and (everything or self._pending_seconds > self._limit + TINY_SECONDS):
-            end, ending = choose_cut(self._pending, self._bounds, self._limit) or (len(self._pending), "sentence")
-            text, rest = self._pending[:end].strip(), self._pending[end:].lstrip()
-            removed = len(self._pending) - len(rest)
-            self._bounds = [Cut(at - removed, kind) for at, kind in self._bounds if at > removed]
-            self._pending, self._pending_seconds = rest, expected_seconds(rest)
-            if is_speakable(text):
-                spoken = close_sentence(without_opening_parenthesis(text))
-                self._said = True
-                position = self._read - len(rest)
-                yield TextSegment(text, spoken, expected_seconds(text), ending, position, last and not rest, self.style)
+    def _advance(self, edge: Edge) -> Generator[Item | None, None, bool]:
+        """Reads what opens the text: a break, a tag, a style or a sentence. False if only more text can tell."""
+        text = self._text.text
+        between = None if text[0].isalnum() else _BETWEEN.match(text)
+        if between and (between["space"] or not self._plain):
+            self._text = self._text[between.end() :]
+            if between["space"]:
+                yield from self._read_breaks(between[0])
+            elif between["pause"]:
+                yield from self._segments("sentence")
+                self._paused = True
+                yield Pause(pause_seconds(between[0]))
+            else:
+                yield from self._switch_voice(voice_name(between[0]))
+            return True
+        if self._may_be_styled:
+            if text[0] == "[" and "]" not in text and len(text) < LONGEST_TAG and edge < Edge.FLUSH:
+                return False  # A style may follow a tag.
+            if (end := leading_style(text, edge >= Edge.FLUSH)) is None:
+                return False
+            self._may_be_styled = False
+            if end:
+                self._style, self._text = bare_description(text[:end]), self._text[end:]
+                if len(self._styles) < _MOST_STYLES:
+                    self._styles[self._style] = None
+                return True
+        if not (bound := first_bound(text, edge, self._language, tags=not self._plain)):
+            return False
+        self._add(bound)
+        yield from self._segments()
+        return True
+
+    def _read_breaks(self, space: str) -> Iterator[Item]:
+        self._spaced = self._spaced or bool(space.strip(BREAKS))
+        for kind in BREAKS if space != " " else ():
+            if kind in space:
+                self._packer.add_break(kind)
+                self._context += "\n"
+        if SECTION in space and self._said and not self._packer.pending:
+            if not self._paused:
+                yield Pause(_SECTION_SECONDS)
+            self._paused = True
+        elif SECTION in space or HEADING in space:
+            yield from self._segments("section" if SECTION in space else "paragraph")
+            self._paused = self._paused or (SECTION in space and self._said)
+
+    def _switch_voice(self, name: str) -> Iterator[Item | None]:
+        yield from self._segments("turn")
+        self._voices.add(name)
+        _check_voices(len(self._voices - {""}))
+        while (options := self._options_of(name)) is None:
+            yield None
+        self._use(options)
+        self._voice, self._may_be_styled, self._context = name, self._takes_style, ""
+        self._style = self._style if not self._said else ""
+
+    def _add(self, bound: Bound) -> None:
+        written, self._text, context = self._text[: bound.end], self._text[bound.end :], self._context
+
+        def language() -> str:
+            return self._language or certain_language(written.text, context)
+
+        sentence = spoken_form(written, context[-1:], language, self._lists, self._normalize, self._plain)
+        self._packer.add(sentence, bound.kind == "sentence", self._spaced, self._plain)
+        self._context, self._spaced = f"{context} {written.text}"[-_CONTEXT:], written.text[-1].isspace()
+
+    def _segments(self, ending: Ending | None = None, last: bool = False) -> Iterator[TextSegment]:
+        for traced, ends in self._packer.segments(self._language, ending):
+            if is_speakable(traced.text):
+                self._said, self._paused = True, False
+                spoken, seconds = for_the_model(traced.text, self._plain), expected_seconds(traced.text)
+                place = traced.span()[1], last and not self._packer.pending
+                voice = self._style, self._voice, self._language
+                yield TextSegment(traced.written(), spoken, seconds, ends, *place, *voice, traced)
+
+
+def _check_voices(count: int) -> None:
+    if count > MAX_VOICES:
+        raise InvalidInput(f"the text names more than {MAX_VOICES} voices")

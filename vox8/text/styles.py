@@ -3,7 +3,7 @@
 from collections import Counter
 from functools import lru_cache
 
-from vox8.text.marks import pattern
+from vox8.text.marks import is_speakable, pattern
 
 _WORDS = {
     # Who speaks.
@@ -50,9 +50,25 @@ _CHINESE = "|".join(sorted((word for word in _KINDS if not word.isascii()), key=
 _WORD = pattern(rf"{_CHINESE}|\p{{Han}}|[[\p{{L}}']--\p{{Han}}]+")
 _ENDINGS = (("ly", ""), ("ily", "y"), ("ly", "le"), ("ally", ""), ("ing", ""), ("ing", "e"), ("ed", ""), ("s", ""))
 _PARENTHESES = pattern(r"[()（）]")
+PARENTHESIS = pattern(r"[(（]((?:[^()（）]|[(（][^()（）]*+[)）])*+)[)）]")
+_LONGEST = 600  # characters
 
 
-def is_style(words: str, touching: bool) -> bool:
+def leading_style(text: str, finished: bool) -> int | None:
+    """Where the style that opens `text` ends, or 0 if none does. None if only more text can tell."""
+    if not text.startswith(("(", "（")):
+        return 0
+    found = PARENTHESIS.match(text, 0, _LONGEST)
+    if found and not _is_style(found[1], touching=True):
+        return 0
+    if found and is_speakable(text[found.end() : 2 * _LONGEST]):
+        # Chinese has no spaces, so its own brackets touch the text whatever they hold.
+        touching = text[found.end()].isalnum() and text[0] == "("
+        return found.end() if _is_style(found[1], touching) else 0
+    return 0 if finished or len(text) >= (2 if found else 1) * _LONGEST else None
+
+
+def _is_style(words: str, touching: bool) -> bool:
     """Whether a parenthesis plainly describes a voice or a delivery.
 
     `touching` says that the text follows with no space, as in the model's own syntax, which then needs less proof.

@@ -8,8 +8,8 @@ from vox8.settings import SpeechOptions
 from vox8.text.cleanup import clean
 from vox8.text.duration import expected_seconds
 from vox8.text.language import detect_language
-from vox8.text.marks import close_sentence, is_speakable
-from vox8.text.tags import without_opening_parenthesis
+from vox8.text.marks import is_speakable
+from vox8.text.spoken import for_the_model
 from vox8.voices.voice import EncodedClip
 
 _PACE_TOLERANCE = 3  # a transcript that takes this many times longer or shorter than its clip is not that clip's
@@ -91,7 +91,7 @@ def speaker_in(mode: CloneMode, clip: EncodedClip, transcript: str, style: str) 
     if mode == "reference":
         return Speaker(style, clip.encoded)
     # The model joins transcript and text with nothing between them.
-    closed = close_sentence(without_opening_parenthesis(transcript))
+    closed = for_the_model(transcript)
     return Speaker("", clip.encoded, mode, closed if closed[-1] in "。！？" else f"{closed} ")
 
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from vox8.text.cleanup import bare_description
 from vox8.text.styles import is_delivery, names_speaker
-from vox8.text.tags import bare_description
 from vox8.voices.voice import DEFAULT, RANDOM, STOCK_VOICES, Voice
 
 

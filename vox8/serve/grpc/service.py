@@ -90,7 +90,8 @@ class Backend:
                 await self._reply_lock.acquire(destination.path, lock_file, options.reply_gap)
         except OSError as error:
             raise Vox8Error(f"cannot write {message.dst}: {error.strerror}") from None
-        return wire.Result(success=True, message="; ".join([f"seed {speech.seed}", *speech.notes]))
+        style = [f"style {json.dumps(speech.style, ensure_ascii=False)}"] if speech.style else []
+        return wire.Result(success=True, message="; ".join([f"seed {speech.seed}", *style, *speech.notes]))
 
     async def TTSStream(self, message: Any, context: ServicerContext) -> None:
         async with self._host.submit(speech_request(message, self._loaded_for(message).clips, whole=False)) as speech:
@@ -172,8 +173,8 @@ class Backend:
 
 
 def _stream_header(speech: Speech) -> bytes:
-    notes = {"notes": speech.notes} if speech.notes else {}
-    return json.dumps({"sample_rate": speech.sample_rate, "seed": speech.seed, **notes}).encode()
+    told = {name: value for name, value in (("style", speech.style), ("notes", speech.notes)) if value}
+    return json.dumps({"sample_rate": speech.sample_rate, "seed": speech.seed, **told}).encode()
 
 
 def _carries(context: ServicerContext, authorization: bytes) -> bool:

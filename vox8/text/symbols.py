@@ -1,0 +1,93 @@
+"""Emoji and other symbols: one that stands for a word is spoken, and decoration is not."""
+
+import unicodedata
+from collections.abc import Callable, Iterator
+
+from vox8.text.marks import EMOJI, pattern
+
+_YES_NO = {
+    "en": "yes no", "de": "ja nein", "fr": "oui non", "es": "sí no", "it": "sì no", "pt": "sim não", "nl": "ja nee",
+    "sv": "ja nej", "da": "ja nej", "no": "ja nei", "fi": "kyllä ei", "pl": "tak nie", "ru": "да нет", "el": "ναι όχι",
+    "tr": "evet hayır", "id": "ya tidak", "ms": "ya tidak", "vi": "có không", "fil": "oo hindi", "sw": "ndiyo hapana",
+    "ar": "نعم لا", "he": "כן לא", "hi": "हाँ नहीं", "ko": "예 아니요", "zh": "是 否", "ja": "はい いいえ",
+    "th": "ใช่ ไม่", "lo": "ແມ່ນ ບໍ່", "km": "បាទ ទេ", "my": "ဟုတ် မဟုတ်",
+}  # fmt: skip
+_TASKS = {
+    "en": ("done", "not done"), "de": ("erledigt", "offen"), "fr": ("fait", "à faire"), "es": ("hecho", "pendiente"),
+    "it": ("fatto", "da fare"), "pt": ("feito", "pendente"), "ru": ("сделано", "не сделано"),
+    "zh": ("已完成", "未完成"), "ja": ("完了", "未完了"), "ko": ("완료", "미완료"),
+}  # fmt: skip
+# The subject before a heart also tells the language.
+_LOVES = {
+    "i": "love", "we": "love", "you": "love", "they": "love", "he": "loves", "she": "loves", "ich": "liebe",
+    "wir": "lieben", "j'": "aime", "je": "aime", "nous": "aimons", "yo": "amo", "te": "amo", "io": "amo", "ti": "amo",
+    "eu": "amo", "ik": "hou van", "я": "люблю", "мы": "любим", "我": "爱", "我们": "爱",
+}  # fmt: skip
+_SIGNS = dict(zip("✖✕❌➕➖➗🟰➡⬅↔", "×××+−÷=→←↔", strict=True))
+_MARKS = {"‼": "!", "⁉": "?!", "❗": "!", "❕": "!", "❓": "?", "❔": "?", "🔟": "10", "〰": "", "〽": ""}
+_TICKS, _CROSSES, _HEARTS, _STARS = "✅✔✓☑", "❌❎✖✗✘✕☒", "❤♥💙💚💛💜🧡🖤🤍💖💕", "⭐🌟★"
+
+SYMBOL = rf"[{EMOJI}✓✗✘✕☐☒★\p{{Variation_Selector}}\u20e3]"
+_ONE = r"[\p{Variation_Selector}\p{Emoji_Modifier}\u20e3]*+"
+_SYMBOL = pattern(rf"[{_STARS}](?:\ufe0f?[{_STARS}])*+{_ONE}|{SYMBOL}{_ONE}(?:\u200d{SYMBOL}{_ONE})*+")
+_SUBJECT = pattern(r"(?r)(我们?|\b\p{L}+'?) ?")
+_LABELLED = pattern(r"(?r)(?:[:：=?？(]|\s[-–—→]) ?")
+_OPERAND_BEFORE, _OPERAND_AFTER = pattern(r"(?r)(?:[\d)]|\b\p{Ll}) ?"), pattern(r" ?(?:[\d(]|\p{Ll}\b)")
+_WORD_BEFORE, _WORD_AFTER = pattern(r"(?r)[\p{L}\p{M}\p{N})%] ?"), pattern(r" ?[\p{L}\p{N}]")
+_CROSS = pattern(f"[{_CROSSES}]")
+
+
+def symbol_words(text: str, previous: str, language: Callable[[], str]) -> Iterator[tuple[int, int, str]]:
+    """The start, end and words of each symbol; "" for decoration. `previous` is the mark that the text follows."""
+    for found in _SYMBOL.finditer(text):
+        yield (
+            found.start(),
+            found.end(),
+            _words(found[0], text[: found.start()] or previous, text[found.end() :], language),
+        )
+
+
+def _words(symbol: str, before: str, after: str, language: Callable[[], str]) -> str:
+    first, before = symbol[0], before[-80:]
+    labelled, follows_word = _LABELLED.match(before), _WORD_BEFORE.match(before)
+    leads_word = _WORD_AFTER.match(after)
+    if first in _SIGNS and _OPERAND_BEFORE.match(before) and _OPERAND_AFTER.match(after):
+        return _SIGNS[first]
+    if first in "➕➖➗🟰➡⬅↔" and follows_word and leads_word:
+        return _SIGNS[first]
+    if first in "☑☐" and not before.strip() and leads_word:
+        return _TASKS.get(code := language() or "en", _yes_no(code))[first == "☐"] + ":"
+    if first in _TICKS + _CROSSES or (first in "👍👎" and labelled and "?" not in labelled[0]):
+        yes = first in _TICKS + "👍"
+        bullet = not (labelled or follows_word) and leads_word
+        if (
+            yes
+            and not _CROSS.search(before + after[:80])
+            and (bullet or before.rstrip().endswith((".", "!", "。", "！")))
+        ):
+            return ""
+        if not yes and not leads_word and before.rstrip().endswith((".", "!", "。", "！")):
+            return ""
+        return _yes_no(language())[not yes] + (":" if bullet else "," if leads_word else "")
+    if first in _HEARTS and leads_word and (subject := _SUBJECT.match(before)) and subject[1].lower() in _LOVES:
+        return _LOVES[subject[1].lower()]
+    if first in _STARS and ((counted := before.rstrip()[-1:].isdigit()) or (labelled and not leads_word)):
+        count = sum(map(symbol.count, _STARS))
+        one = before.split()[-1] == "1" if counted else count == 1
+        return ("" if counted else f"{count} ") + ("★" if language() not in ("en", "") else "star" if one else "stars")
+    if first in "©®™" or (symbol in "♀♂♠♣♦♥" and follows_word and before[-1] != " "):
+        return first
+    return _MARKS.get(first) or _enclosed(first, bool(follows_word or leads_word or labelled))
+
+
+def _yes_no(language: str) -> tuple[str, ...]:
+    return tuple(_YES_NO.get(language, _YES_NO["en"]).split())
+
+
+def _enclosed(symbol: str, among_words: bool) -> str:
+    """The letters in a square or a circle, as in 🈚 and 🆗."""
+    if "\U0001f200" <= symbol <= "\U0001f251" or symbol in "㊗㊙":
+        return unicodedata.normalize("NFKC", symbol)
+    if "\U0001f170" <= symbol <= "\U0001f19a" and among_words:
+        return unicodedata.name(symbol, "").removesuffix(" WITH EXCLAMATION MARK").rpartition(" ")[2]
+    return ""
