@@ -7,33 +7,34 @@ def word_set(words: str) -> frozenset[str]:
 
 # Conjunctions and prepositions: a cut may fall before one. Then, after "|", articles and the like.
 _WORDS = {
-    "en": "and but or nor because although though while when where which who whose that if unless until since as than "
-    "after before with without within into onto from to in on at by for of about through between among during against "
-    "toward towards under over upon across behind beyond | the a an my your his our their its every",
+    "en": "and but or nor because although though while when where which who whose that if unless until since as "
+    "than after before with without within into onto from to in on at by for of about through between among "
+    "during against toward towards under over upon across behind beyond | the a an my your his our their its "
+    "every",
     "de": "und aber oder denn sondern weil dass daß obwohl während wenn als wie ob bis mit ohne von vom zu zum zur "
-    "in im ins an am auf aus bei beim nach für über unter vor durch gegen zwischen seit um | der die das den dem des ein "
-    "eine einen einem einer eines mein meine sein seine seinen seinem seiner ihren ihrem ihrer",
-    "fr": "et mais ou donc car ni que qui dont où parce quand lorsque si comme puisque avec sans dans sur sous pour par "
-    "de à au aux en vers chez entre depuis pendant avant après | le la les un une des du ce cet cette ces mon ma "
-    "mes son sa ses notre votre leur",
-    "es": "y e pero o u ni que porque aunque cuando donde si como mientras con sin en de del a al para por sobre entre "
-    "desde hasta hacia durante | el la los las un una unos unas mi mis su sus tu",
-    "it": "e ed ma o che perché quando dove se come mentre con senza in di a da su per tra fra del della dei delle al "
-    "alla nel nella dal dalla sul sulla | il lo la i gli le un uno una",
-    "pt": "e mas ou nem que porque embora quando onde se como enquanto com sem em de do da dos das no na nos nas ao à "
-    "para por pelo pela sobre entre desde até | o a os as um uma",
+    "in im ins an am auf aus bei beim nach für über unter vor durch gegen zwischen seit um | der die das den "
+    "dem des ein eine einen einem einer eines mein meine sein seine seinen seinem seiner ihren ihrem ihrer",
+    "fr": "et mais ou donc car ni que qui dont où parce quand lorsque si comme puisque avec sans dans sur sous pour "
+    "par de à au aux en vers chez entre depuis pendant avant après | le la les un une des du ce cet cette ces "
+    "mon ma mes son sa ses notre votre leur",
+    "es": "y e pero o u ni que porque aunque cuando donde si como mientras con sin en de del a al para por sobre "
+    "entre desde hasta hacia durante | el la los las un una unos unas mi mis su sus tu",
+    "it": "e ed ma o che perché quando dove se come mentre con senza in di a da su per tra fra del della dei delle "
+    "al alla nel nella dal dalla sul sulla | il lo la i gli le un uno una",
+    "pt": "e mas ou nem que porque embora quando onde se como enquanto com sem em de do da dos das no na nos nas ao "
+    "à para por pelo pela sobre entre desde até | o a os as um uma",
     "nl": "en maar of want omdat dat die als terwijl hoewel wanneer met zonder van naar in op aan bij voor door over "
     "onder tussen uit om te | de het een mijn",
     "sv": "och men eller att som när om eftersom medan med utan av till i på för från över under mellan | en ett den",
     "da": "og men eller at som når hvis fordi mens med uden af til i på for fra over under mellem | en et den",
     "no": "og men eller at som når hvis fordi mens med uten av til i på for fra over under mellom | en et ei den",
     "fi": "ja mutta tai että koska kun jos vaikka joka sekä ennen ilman |",
-    "pl": "i a ale lub albo oraz że bo ponieważ gdy kiedy jeśli który która które z ze w we na do od po przez dla bez "
-    "o przy pod nad przed |",
+    "pl": "i a ale lub albo oraz że bo ponieważ gdy kiedy jeśli który która które z ze w we na do od po przez dla "
+    "bez o przy pod nad przed |",
     "ru": "и а но или что чтобы потому когда если хотя который которая которые как с со в во на к от до по из за для "
     "без о об при под над перед через между у около после более менее свыше из-за | не",
-    "el": "και αλλά ή ότι που γιατί όταν αν ενώ με χωρίς από σε για προς στο στη στην στον | ο η το οι τα τον την του "
-    "της των ένας μια ένα",
+    "el": "και αλλά ή ότι που γιατί όταν αν ενώ με χωρίς από σε για προς στο στη στην στον | ο η το οι τα τον την "
+    "του της των ένας μια ένα",
     "tr": "ve ama fakat veya çünkü eğer ancak | bir bu",
     "id": "dan tetapi atau karena bahwa yang ketika jika dengan tanpa di ke dari untuk pada dalam oleh | sebuah",
     "ms": "dan tetapi atau kerana bahawa yang apabila jika dengan tanpa di ke dari untuk pada dalam oleh | sebuah",
