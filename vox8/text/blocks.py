@@ -36,6 +36,7 @@ _INTRODUCES = pattern(rf"(?r)(?:{SENTENCE_MARK}|[:：]|\*\*|`|{EMOJI}\ufe0f?){CL
 _STANDS_ALONE = pattern(
     rf"\*\*[^*]+\*\*:? *|[^:：]{{1,30}}(?:: |：)\S.*|第.{{1,6}}[章节節回話话部].{{0,20}}|.*{EMOJI}\ufe0f? *"
 )
+_ENTRY = pattern(rf"[\p{{Lu}}\d][^\p{{Sentence_Terminal}}]{{0,{NARROWEST - 10}}}")
 _WORDS = pattern(r"[\p{L}\p{N}][\p{L}\p{M}\p{N}'’]*")
 _UNSPACED = pattern(rf"{CJK}.|.{CJK}")
 _TIGHT_DASH = pattern(r"[^\s-](?:[—–]|--)\n|\n(?:—|--)[^\s-]")
@@ -54,6 +55,7 @@ class Blocks(Stage):
         self._hyphen = NOTHING  # that ended the last line
         self._fence = ""
         self._quoted = self._in_table = False
+        self._is_entry = self._in_list = False  # of short lines with no marks: the next line, and the last
         self._number = 0  # of the last item of a numbered list
 
     def step(self, edge: Edge) -> Traced | None:
@@ -69,6 +71,11 @@ class Blocks(Stage):
             return None
         if line.lstrip().startswith("|") and not (self._in_table or self._fence or settled or "\n" in rest):
             return None  # The next line tells whether this is a table's head.
+        # Whether the last line, if it is short, is one of a list shows only in how this one ends.
+        self._is_entry = bool(_ENTRY.fullmatch(line))
+        if self._is_entry and not (newline or settled) and self._may_be_entry():
+            return None
+        self._is_entry = self._is_entry and (bool(newline) or self._in_list)
         return self._head(line, rest.partition("\n")[0])
 
     def _head(self, line: str, following: str) -> Traced:
@@ -136,6 +143,7 @@ class Blocks(Stage):
 
     def _open(self, kind: Kind, marks: int, separator: str) -> Traced:
         self._take(marks)
+        self._in_list = kind == "text" and separator == LINE
         self._lines = self._lines + 1 if self._kind and separator in " " else 0
         self._inside, self._kind, self._line, self._length = True, kind, "", marks
         return self._release_hyphen() + Traced.inserted(separator)
@@ -185,6 +193,9 @@ class Blocks(Stage):
         # A space at once, so that a live sentence need not wait for the next line.
         return taken + Traced.inserted(" " * bool(_SENTENCE_END.match(self._line) and self._line[-1:].isascii()))
 
+    def _may_be_entry(self) -> bool:
+        return self._kind == "text" and self._length < NARROWEST and not _SENTENCE_END.match(self._line)
+
     def _is_full(self, line: str) -> bool:
         """Whether the last line could have been wrapped because this one's first word did not fit."""
         word = _FIRST_WORD.match(line.lstrip())
@@ -213,6 +224,8 @@ class Blocks(Stage):
         before, first = _WORDS.findall(last), _WORDS.match(words)
         if self._is_full(words) or not before or is_function_word(before[-1]):
             return False
+        if self._is_entry and self._may_be_entry() and not last.endswith(","):
+            return True
         if _STANDS_ALONE.fullmatch(last) or _LABEL.match(words) or (first and opens_sentence(first[0])):
             return True
         titled = all(not word[0].islower() or is_function_word(word) for word in before)

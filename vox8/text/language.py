@@ -62,7 +62,11 @@ def _proven(text: str) -> str:
     if guess and any(is_function_word(word, guess) for word in small):
         return guess
     told = [code for code, telling in TELLING_WORDS.items() if small & telling]
-    return told[0] if len(told) == 1 and (guess in ("", told[0]) or len(small) == 1) else ""
+    return (
+        told[0]
+        if len(told) == 1 and (guess in ("", told[0]) or len(small & TELLING_WORDS[told[0]]) * 2 > len(small))
+        else ""
+    )
 
 
 def _script(text: str) -> str:

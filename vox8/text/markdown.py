@@ -179,7 +179,8 @@ def _link(state: StateInline, silent: bool) -> bool:
     label_end = state.md.helpers.parseLinkLabel(state, label)
     target, before = source[label_end + 1 : end], source[start - 1 : start]
     indexed = before.isascii() and (before.isalnum() or before in (")", "]", "_")) and "://" not in target
-    if reading.doubting and ((indexed and label == start) or not _LINK_TARGET.match(target)):
+    formula = not any(map(str.isalpha, source[label:label_end])) and target[1:-1].isalnum()  # [0,1](x)
+    if reading.doubting and (((indexed or formula) and label == start) or not _LINK_TARGET.match(target)):
         return False
     reading.drop(start, label + 1)
     reading.drop(label_end, end)

@@ -8,7 +8,7 @@ from unicode_rbnf import FormatPurpose, RbnfEngine
 
 from vox8.text.abbreviations import DOTTED_ORDINALS
 from vox8.text.marks import BRACKETED, SPACED_LETTER, last_word, next_word, pattern
-from vox8.text.vocabulary import CONNECTIVES, MONTHS
+from vox8.text.vocabulary import CONNECTIVES, MONTHS, is_function_word
 
 # Lao is missing because its rules give Thai words.
 _DECIMAL_POINT = {"ar", "en", "fil", "he", "hi", "ja", "km", "ko", "ms", "my", "sw", "th", "zh"}
@@ -227,7 +227,8 @@ def _chinese_or_japanese(token: str, before: str, after: str, language: str) -> 
 def _other(token: str, before: str, after: str, language: str) -> str | None:
     last, following = last_word(before).lower(), next_word(after)
     digits = "".join(filter(str.isdecimal, token))
-    if _is_code(token) or (language in DOTTED_ORDINALS and after.startswith(".") and len(token) <= 3):
+    dotted = language in DOTTED_ORDINALS and after.startswith(".") and len(token) <= 3
+    if _is_code(token) or (dotted and (after != "." or not last or is_function_word(last, language))):
         return None
     if language == "ko":
         return _plain(token, language) if _KOREAN_UNIT.match(after) else None

@@ -49,6 +49,7 @@ _KINDS = {word: kind for kind, words in _WORDS.items() for word in words.split()
 _CHINESE = "|".join(sorted((word for word in _KINDS if not word.isascii()), key=len, reverse=True))
 _WORD = pattern(rf"{_CHINESE}|\p{{Han}}|[[\p{{L}}']--\p{{Han}}]+")
 _ENDINGS = (("ly", ""), ("ily", "y"), ("ly", "le"), ("ally", ""), ("ing", ""), ("ing", "e"), ("ed", ""), ("s", ""))
+_EVENT = pattern(r"[!?！？]|(?i)\b(?:man|woman|boy|girl|child) [a-z]+[^su]s\b")  # as in "A woman screams"
 _PARENTHESES = pattern(r"[()（）]")
 PARENTHESIS = pattern(r"[(（]((?:[^()（）]|[(（][^()（）]*+[)）])*+)[)）]")
 _LONGEST = 600  # characters
@@ -75,7 +76,7 @@ def _is_style(words: str, touching: bool) -> bool:
     """
     kinds = _kinds(words)
     telling = kinds["speaker"] + kinds["delivery"] + kinds["voice"]
-    if kinds["sentence"] or not telling or "!" in words or "?" in words:
+    if kinds["sentence"] or not telling or _EVENT.search(words):
         return False
     known, unknown = telling + kinds["trait"], kinds["unknown"]
     if kinds["voice"] and (known > 1 or kinds["filler"] or touching):

@@ -71,7 +71,9 @@ def _words(symbol: str, before: str, after: str, language: Callable[[], str]) ->
         return _yes_no(language())[not yes] + (":" if bullet else "," if leads_word else "")
     if first in _HEARTS and leads_word and (subject := _SUBJECT.match(before)) and subject[1].lower() in _LOVES:
         return _LOVES[subject[1].lower()]
-    if first in _STARS and ((counted := before.rstrip()[-1:].isdigit()) or (labelled and not leads_word)):
+    if first in _STARS and (
+        (counted := before.rstrip()[-1:].isdigit()) or (labelled and (not leads_word or len(symbol) > 2))
+    ):
         count = sum(map(symbol.count, _STARS))
         one = before.split()[-1] == "1" if counted else count == 1
         return ("" if counted else f"{count} ") + ("★" if language() not in ("en", "") else "star" if one else "stars")
