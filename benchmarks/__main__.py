@@ -14,7 +14,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import TypeVar
 
-from benchmarks import accuracy, cpu, lifecycle, matrix, served, words, zonos2
+from benchmarks import accuracy, book, cpu, lifecycle, matrix, served, words, zonos2
 from benchmarks.as_card import CARDS
 from benchmarks.full_size import write_random_model
 from benchmarks.work import STREAMS, Figures
@@ -63,6 +63,11 @@ async def reloading(model: Path) -> Results:
 
 async def file_commands(model: Path) -> Results:
     yield "vox8", lifecycle.file_commands(model)
+
+
+async def audiobook(model: Path) -> Results:
+    for system, figures in book.ten_hours(model):
+        yield system, figures
 
 
 async def second_family(model: Path) -> Results:
@@ -122,7 +127,9 @@ async def cpu_word_errors(model: Path) -> Results:
 
 
 _SPEED = peers, one_stream, many_streams, interfaces, reloading, file_commands, artifacts, second_family, on_cpu
-PARTIALS = {part.__name__: part for part in (*_SPEED, distances, word_errors, cpu_distances, cpu_word_errors)}
+PARTIALS = {
+    part.__name__: part for part in (*_SPEED, distances, word_errors, audiobook, cpu_distances, cpu_word_errors)
+}
 
 
 def _quantize(*arguments: str | Path) -> None:

@@ -213,7 +213,9 @@ Section 1. General Terms of Use
 """
 
 
-@pytest.mark.parametrize("text", [GUTENBERG, "\ufeff" + GUTENBERG.replace("\n", " \r\n")], ids=["Unix", "Windows"])
+@pytest.mark.parametrize(
+    "text", [GUTENBERG, "\ufeff" + GUTENBERG.replace("\n", " \r\n").replace(" ", "\xa0")], ids=["tidy", "untidy"]
+)
 def test_plain_text_as_project_gutenberg_has_it(tmp_path, text):
     path = written(tmp_path, "a.txt", text)
     river = "The river ran over the stones, as it did in Chapter 2 of the other book."

@@ -15,8 +15,8 @@ import pytest
 
 from tests.fronts.rig import BROKEN, CLIP, HUM, PITCH, TRANSCRIPT, decode, eventually, pitch
 from vox8.cli import COMMANDS, main
-from vox8.cli.say import subtitles
 from vox8.request import Segment
+from vox8.text.subtitles import subtitles
 
 VOX8 = [sys.executable, "-m", "vox8"]
 
@@ -101,7 +101,7 @@ def test_a_pipe_gets_audio_and_nothing_else(say, capsysbinary):
 def test_subtitles():
     segments = [Segment("One\n\ntwo.", 0, 59.9996), Segment("你好。", 3600.5, 3725.25)]
     expected = "1\n00:00:00,000 --> 00:01:00,000\nOne two.\n\n2\n01:00:00,500 --> 01:02:05,250\n你好。\n\n"
-    assert subtitles(segments) == expected
+    assert "".join(subtitles(segments)) == expected
 
 
 @pytest.mark.parametrize(

@@ -99,13 +99,15 @@ FORMATS = {
         Format("alaw_8000", "audio/x-alaw-basic", "pcm_alaw", (".alaw",), default_rate=_TELEPHONE_RATE),
     )
 }
+# MP4's index is written last, so it needs a file that can be rewound.
+FILE_FORMATS = FORMATS | {"m4a": Format("m4a", "audio/mp4", "aac", (".m4a",), _AAC._replace(container="ipod"))}
 
 
 def format_of(path: Path) -> Format:
-    for each in FORMATS.values():
+    for each in FILE_FORMATS.values():
         if path.suffix.lower() in each.extensions:
             return each
-    known = " ".join(extension for each in FORMATS.values() for extension in each.extensions)
+    known = " ".join(extension for each in FILE_FORMATS.values() for extension in each.extensions)
     raise InvalidInput(f"cannot tell a format from the name {path}; end it with one of {known}")
 
 

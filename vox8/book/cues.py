@@ -7,7 +7,6 @@ from vox8.errors import InvalidInput
 from vox8.request import Segment
 from vox8.text.marks import pattern
 
-SUFFIXES = (".srt", ".vtt")
 MAX_HOURS = 12
 
 _TIME = r"(?:(\d{1,4}):)?([0-5]?\d):([0-5]?\d)(?:[.,](\d{1,3}))?"

@@ -33,6 +33,7 @@ _WORD = pattern(r"\w+")
 
 
 def read_plain_text(text: str) -> Book:
+    text = text.replace("\u00a0", " ")
     blocks = [Block(paragraph) for paragraph in _paragraphs(_NOT_READ.sub("", text))]
     body = body_range(blocks)
     header = dict(_HEADER_FIELD.findall(text[:4096])) if body.start else {}

@@ -22,7 +22,7 @@ def read_book(path: Path, title: str = "") -> Book:
         book.title = title or book.title or one_line(path.stem)
         book.chapters = finished_chapters(book.chapters, book.title)
         if not book.chapters:
-            raise InvalidInput("it has no text to speak; pictures of pages cannot be read")
+            raise InvalidInput("it has no text to speak, or only pictures of text")
     except InvalidInput as error:
         raise InvalidInput(f"cannot read {path}: {error}") from None
     return book

@@ -3,18 +3,21 @@
 import base64
 import http.client
 import json
+import os
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
+from typing import Any
 from urllib.parse import urlsplit
 
 import numpy as np
 from pydantic import BaseModel
 
 from vox8.audio.pcm import FULL_SCALE, Samples
-from vox8.errors import InvalidInput, SynthesisError, Vox8Error
+from vox8.errors import InvalidInput, Overloaded, RetryableError, SynthesisError, Vox8Error
 from vox8.request import Request, Segment
 
 _CONNECT_SECONDS = 10
+_REFUSALS = {400: InvalidInput, 413: InvalidInput, 429: Overloaded}
 
 
 class _Event(BaseModel, val_json_bytes="base64"):
@@ -29,10 +32,62 @@ class _Event(BaseModel, val_json_bytes="base64"):
     error: dict[str, str | None] = {}
 
 
-class RemoteSpeech:
-    """Reads like a `Speech`. It asks for events, which carry the segments and tell a failure from the end."""
+class Server:
+    """The address of a `vox8 serve`. `VOXCPM_API_KEY` holds its key."""
 
-    def __init__(self, url: str, request: Request, api_key: str | None, pcm16: bool) -> None:
+    def __init__(self, url: str) -> None:
+        self.url, key = url, os.environ.get("VOXCPM_API_KEY")
+        self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+
+    def get(self, route: str) -> Any:
+        with closing(self.send("GET", route)) as connection, self.answer(connection) as response:
+            return json.load(response)
+
+    def send(self, method: str, route: str, body: object = None) -> http.client.HTTPConnection:
+        """It does not wait for the answer."""
+        with self._reaching():
+            address = urlsplit(self.url if "://" in self.url else f"http://{self.url}")
+            connect = http.client.HTTPSConnection if address.scheme == "https" else http.client.HTTPConnection
+            connection = connect(address.netloc, timeout=_CONNECT_SECONDS)
+            connection.connect()
+            connection.sock.settimeout(None)  # A queue, or a model that is loading again, may take minutes.
+            path = address.path.rstrip("/").removesuffix("/v1") + route
+            with suppress(ConnectionError):  # A server may refuse before it has read the body, and says why.
+                connection.request(method, path, None if body is None else json.dumps(body), self._headers)
+        return connection
+
+    def answer(self, connection: http.client.HTTPConnection) -> http.client.HTTPResponse:
+        with self._reaching():
+            response = connection.getresponse()
+        if response.status == 200:
+            return response
+        try:
+            with response:
+                message = json.load(response)["error"]["message"]
+        except (ValueError, KeyError, TypeError):
+            raise self.stranger(response.status) from None
+        raise _REFUSALS.get(response.status, _failure)(message)
+
+    def stranger(self, status: int = 200) -> Vox8Error:
+        return Vox8Error(f"{self.url} does not answer as `vox8 serve` does (status {status})")
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            raise Vox8Error(f"cannot reach a server at {self.url}: {error}") from None
+
+
+def _failure(message: object) -> Vox8Error:
+    """The API gives every failure of the model one code, so a bad take is known by its advice."""
+    return (RetryableError if "try another seed" in str(message) else SynthesisError)(message)
+
+
+class RemoteSpeech:
+    """After `wait`, it reads like a `Speech`. Its events carry the segments, and tell a failure from the end."""
+
+    def __init__(self, server: Server, request: Request, pcm16: bool) -> None:
         """`pcm16` halves the transfer, for a caller who rounds to 16 bits anyway."""
         self._pcm16 = pcm16
         self.segments: list[Segment] = []
@@ -46,35 +101,24 @@ class RemoteSpeech:
             "stream_format": "sse",
             "stream": not request.whole,
         }
-        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {api_key}"} if api_key else {})
+        self._server, self._connection = server, server.send("POST", "/v1/audio/speech", body)
+        self._response: http.client.HTTPResponse | None = None
+
+    def wait(self) -> None:
+        """Waits for the start of the answer, and raises the server's refusal if it is one."""
         try:
-            address = urlsplit(url if "://" in url else f"http://{url}")
-            connect = http.client.HTTPSConnection if address.scheme == "https" else http.client.HTTPConnection
-            self._connection = connect(address.netloc, timeout=_CONNECT_SECONDS)
-            self._connection.connect()
-            self._connection.sock.settimeout(None)  # A queue, or a model that is loading again, may take minutes.
-            route = address.path.rstrip("/").removesuffix("/v1") + "/v1/audio/speech"
-            self._connection.request("POST", route, json.dumps(body), headers)
-            self._response = self._connection.getresponse()
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            raise Vox8Error(f"cannot reach a server at {url}: {error}") from None
-        try:
-            if self._response.status != 200:
-                with closing(self):
-                    message = json.load(self._response)["error"]["message"]
-                raise (InvalidInput if self._response.status in (400, 413) else Vox8Error)(message)
+            self._response = self._server.answer(self._connection)
             self.sample_rate = int(self._response.headers["X-Sample-Rate"])
             self.seed = int(self._response.headers["X-Seed"])
-        except (ValueError, KeyError, TypeError):
-            self.close()
-            raise Vox8Error(f"{url} does not answer as `vox8 serve` does (status {self._response.status})") from None
+        except (ValueError, TypeError):
+            raise self._server.stranger() from None
 
     def __iter__(self) -> Iterator[Samples]:
         for line in self._lines():
             if line.startswith(b"data:") and line.endswith(b"\n"):
                 event = _Event.model_validate_json(line.removeprefix(b"data:"))
                 if event.type == "error":
-                    raise SynthesisError(event.error["message"])
+                    raise _failure(event.error["message"])
                 self.segments += event.segments
                 self.notes += event.notes
                 self.style = event.style or self.style
@@ -86,8 +130,9 @@ class RemoteSpeech:
 
     def _lines(self) -> Iterator[bytes]:
         with suppress(OSError, http.client.HTTPException):  # A torn stream just lacks its last event.
-            yield from self._response
+            yield from self._response or ()
 
     def close(self) -> None:
-        self._response.close()
+        if self._response:
+            self._response.close()
         self._connection.close()

@@ -17,7 +17,7 @@ def subtitles(cues: Iterable[Segment], webvtt: bool = False) -> Iterator[str]:
     """The file's text, cue by cue. A blank line would end a cue, so each text stays on one line."""
     if webvtt:
         yield "WEBVTT\n\n"
-    for number, cue in enumerate(cues, 1):
+    for number, cue in enumerate((cue for cue in cues if cue.text), 1):
         times, text = f"{timestamp(cue.start)} --> {timestamp(cue.end)}", " ".join(cue.text.split())
         if webvtt:
             yield f"{times}\n{html.escape(text, quote=False)}\n\n"
