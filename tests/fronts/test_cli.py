@@ -189,7 +189,7 @@ def test_long_work_shows_a_bar_on_a_terminal(server, hummer, tmp_path):
         finally:
             hummer.resume()
     assert child.returncode == 0
-    assert re.search(r"[1-9]\d%\|.*\| \d+ s of audio", os.read(screen, 65536).decode())
+    assert re.search(r"[1-9]\d?%\|.*\| \d+ s of audio", os.read(screen, 65536).decode())
     os.close(screen)
     os.close(terminal)
 

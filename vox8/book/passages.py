@@ -26,6 +26,7 @@ _LANGUAGE_SAMPLE = 20_000  # characters
 # As much of a paragraph as one request takes, up to the end of a sentence or else of a word.
 _STRETCH = f".{{1,{MAX_CHARACTERS // 4}}}"
 _PIECE = pattern(rf"(?s){_STRETCH}\Z|{_STRETCH}(?:\p{{Sentence_Terminal}}\s|[。！？])|{_STRETCH}\s|{_STRETCH}")
+_LETTERS = pattern(r"[\p{L}\p{N}]+")
 _RANGE = pattern(r"(?=.*[0-9])([0-9]{1,9})?(-)?([0-9]{1,9})?")
 
 
@@ -82,7 +83,8 @@ class Planner:
                 yield item
             else:
                 voice = "" if item.voice == self._own_voice else item.voice
-                twice = item.text not in item.spoken and self._respoken(item) != [item.spoken]
+                is_respelled = _LETTERS.findall(item.text) != _LETTERS.findall(item.spoken) or "{" in item.spoken
+                twice = is_respelled and self._respoken(item) != [item.spoken]
                 gap = _GAP_SECONDS[item.ending] / self._speed
                 yield Passage(item.text, item.spoken, voice, item.style, twice, pause=gap)
 
