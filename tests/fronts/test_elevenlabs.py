@@ -2,6 +2,7 @@
 
 import base64
 import json
+from concurrent.futures import Future
 
 import httpx
 import pytest
@@ -102,6 +103,19 @@ def test_every_character_has_a_time(server, route, text):
     assert ends[-1] == pytest.approx(len(audio) / 96000, abs=0.01)
     if text == TEXT:
         assert starts[text.index("Good")] == pytest.approx(1.96, abs=0.01)
+
+
+def test_a_whole_answer_ends_as_soon_as_its_times_are_known(server, monkeypatch):
+    aligned = Future()
+    monkeypatch.setattr(server.aligner, "submit", lambda *_: aligned)
+    with server.client.stream("POST", f"{SPEECH}/with-timestamps", json={"text": "Hi."}, timeout=20) as answer:
+        pieces = answer.iter_bytes()
+        begun = b""
+        while len(begun) < 1000:  # Some of the audio shows that the server is waiting.
+            begun += next(pieces)
+        aligned.set_result([(0.1, 0.4)])
+        timed = json.loads(begun + b"".join(pieces))
+    assert timed["alignment"]["character_start_times_seconds"] == [0.1, 0.2, 0.3] and not timed["estimated"]
 
 
 def test_a_stream_that_fails_breaks_off(server, hummer):

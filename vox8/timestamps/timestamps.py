@@ -73,6 +73,8 @@ class Timestamps:
                 loop.call_soon_threadsafe(changed.set)
 
         self._wake, reading, more = wake, None, True
+        for aligned in filter(None, (pending.aligned for pending in self._pending)):  # A whole file has been read.
+            aligned.add_done_callback(wake)
         try:
             while more or self._pending:
                 if more and reading is None and not (self._whole and len(self._pending) > _MOST_BEHIND):
