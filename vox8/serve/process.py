@@ -42,6 +42,7 @@ class Server(uvicorn.Server):
         self._info, self._voices, self.encoders = engine.info, engine.voices, EncoderPool(engine.info.slots)
         self.aligner = Aligner(options.aligner, _aligner_device(options, engine))
         self._services = Services(self.host, self.encoders, self.aligner)
+        self._running = contextlib.AsyncExitStack()  # ends with the main loop
         self.url = _url("http", self._socket)
         self.wyoming_url = self._wyoming_socket and _url("tcp", self._wyoming_socket)
         config = uvicorn.Config(
@@ -70,15 +71,19 @@ class Server(uvicorn.Server):
         if self.host.lost:
             raise DeviceLost("exiting, because the GPU needs a new process")
 
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """Wyoming listens first, so that /health speaks for both."""
+        if self._wyoming_socket:
+            from vox8.serve.wyoming.server import serving
+
+            await self._running.enter_async_context(
+                serving(self._wyoming_socket, self._services, self._voices, self._info)
+            )
+        await super().startup(sockets)
+
     async def main_loop(self) -> None:
         info, also = self._info, f", and for Wyoming at {self.wyoming_url}" if self.wyoming_url else ""
-        async with contextlib.AsyncExitStack() as stack:
-            if self._wyoming_socket:
-                from vox8.serve.wyoming import server as wyoming
-
-                await stack.enter_async_context(
-                    wyoming.serving(self._wyoming_socket, self._services, self._voices, info)
-                )
+        async with self._running as stack:
             print(f"vox8 is ready at {self.url} ({info.family} on {info.device}: {info.path}){also}", flush=True)
             stack.callback(asyncio.create_task(self._watch()).cancel)
             await super().main_loop()
