@@ -14,7 +14,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import TypeVar
 
-from benchmarks import accuracy, book, cpu, lifecycle, matrix, served, words, zonos2
+from benchmarks import accuracy, agents, book, cpu, lifecycle, matrix, served, word_starts, words, zonos2
 from benchmarks.as_card import CARDS
 from benchmarks.full_size import write_random_model
 from benchmarks.work import STREAMS, Figures
@@ -55,6 +55,24 @@ async def many_streams(model: Path) -> Results:
 
 async def interfaces(model: Path) -> Results:
     yield "matrix", _apart(matrix.measure, model, max(STREAMS), list(matrix.WORK))
+
+
+async def agent_fronts(model: Path) -> Results:
+    yield "fronts", await agents.added_first_audio(model)
+
+
+async def word_times(model: Path) -> Results:
+    async for figures in agents.word_times(model):
+        yield "word times", figures
+
+
+async def word_times_on_cpu(model: Path) -> Results:
+    async for figures in agents.word_times(model, "cpu"):
+        yield "word times, aligner on the CPU", figures
+
+
+async def word_accuracy(model: Path) -> Results:
+    yield "demo model", _apart(word_starts.errors)
 
 
 async def reloading(model: Path) -> Results:
@@ -127,9 +145,9 @@ async def cpu_word_errors(model: Path) -> Results:
 
 
 _SPEED = peers, one_stream, many_streams, interfaces, reloading, file_commands, artifacts, second_family, on_cpu
-PARTIALS = {
-    part.__name__: part for part in (*_SPEED, distances, word_errors, audiobook, cpu_distances, cpu_word_errors)
-}
+_AGENTS = agent_fronts, word_times, word_times_on_cpu, word_accuracy
+_ALL = *_SPEED, *_AGENTS, distances, word_errors, audiobook, cpu_distances, cpu_word_errors
+PARTIALS = {part.__name__: part for part in _ALL}
 
 
 def _quantize(*arguments: str | Path) -> None:

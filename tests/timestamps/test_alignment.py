@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 
 import numpy as np
@@ -6,9 +7,12 @@ import soundfile
 import soxr
 import torch
 
+import vox8
+from benchmarks.word_starts import word_starts
 from benchmarks.work import sentences
+from tests.fronts.options_page import PAGE
 from tests.fronts.rig import Hummer, eventually, humming_engine
-from tests.timestamps.silences import word_starts
+from tests.fronts.test_docs import python_examples
 from vox8 import Aligner, Timestamps
 from vox8.loading.folder import DEMO_FOLDER
 from vox8.loading.hub import download_snapshot
@@ -65,6 +69,21 @@ def test_word_starts_match_the_silences(engine, aligner):
             errors += [abs(word.start - start) for word, start in zip(words, starts, strict=True)]
     assert len(errors) >= 18
     assert np.median(errors) <= 0.08 and np.percentile(errors, 95) <= 0.2
+
+
+def test_times_refer_to_the_written_text_under_every_option(engine, aligner):
+    text = "Hello  20 VX. [pause 1s] Good morning."
+    options = {"voice": "woman", "seed": 1, "normalize": True, "language": "en", "pronunciations": "VX=river"}
+    samples, _ = timed(engine.say(text, **options), None)
+    _, segments = timed(engine.say(text, speed=2, sample_rate=8000, fade_out=3, **options), aligner)
+    words = words_of(segments)
+    assert [(word.text, word.text_start) for word in words] == [
+        (word, text.index(word)) for word in ("Hello", "20", "VX.", "Good", "morning.")
+    ]
+    assert not any(segment.estimated for segment in segments)
+    # The pause lasts as asked, whatever the tempo.
+    expected = word_starts(samples, 48000) / 2 + [0, 0, 0, 0.5, 0.5]
+    assert [word.start for word in words] == pytest.approx(expected, abs=0.06)
 
 
 def test_it_equals_transformers(whisper, folder):
@@ -140,3 +159,12 @@ def test_a_dead_process_is_replaced(engine, aligner, monkeypatch):
     assert timed(engine.say("Hello world.", voice="woman"), aligner)[1][0].estimated
     eventually(lambda: aligner.device is None)
     assert not timed(engine.say("Hello world.", voice="woman"), aligner)[1][0].estimated
+
+
+def test_the_manual_s_example(engine, aligner, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(vox8, "Engine", lambda _: contextlib.nullcontext(engine))
+    monkeypatch.setattr(vox8, "Aligner", lambda: contextlib.nullcontext(aligner))
+    [example] = [each for each in python_examples(PAGE.with_name("agents.md")) if "import vox8" in each]
+    exec(example, {})
+    assert "text='world.'" in capsys.readouterr().out
