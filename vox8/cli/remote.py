@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from vox8.audio.pcm import FULL_SCALE, Samples
 from vox8.errors import InvalidInput, Overloaded, RetryableError, SynthesisError, Vox8Error
 from vox8.request import Request, Segment
+from vox8.timestamps.times import TimedSegment
 
 _CONNECT_SECONDS = 10
 _REFUSALS = {400: InvalidInput, 413: InvalidInput, 429: Overloaded}
@@ -87,10 +88,11 @@ def _failure(message: object) -> Vox8Error:
 class RemoteSpeech:
     """After `wait`, it reads like a `Speech`. Its events carry the segments, and tell a failure from the end."""
 
-    def __init__(self, server: Server, request: Request, pcm16: bool) -> None:
+    def __init__(self, server: Server, request: Request, pcm16: bool, word_times: bool = False) -> None:
         """`pcm16` halves the transfer, for a caller who rounds to 16 bits anyway."""
         self._pcm16 = pcm16
         self.segments: list[Segment] = []
+        self.timed: list[TimedSegment] = []  # with `word_times`
         self.notes: list[str] = []
         self.style, self.progress = "", 0.0
         body = {
@@ -100,7 +102,7 @@ class RemoteSpeech:
             "response_format": "pcm_s16le" if pcm16 else "pcm_f32le",
             "stream_format": "sse",
             "stream": not request.whole,
-        }
+        } | ({"timestamps": "word"} if word_times else {})
         self._server, self._connection = server, server.send("POST", "/v1/audio/speech", body)
         self._response: http.client.HTTPResponse | None = None
 
@@ -119,6 +121,9 @@ class RemoteSpeech:
                 event = _Event.model_validate_json(line.removeprefix(b"data:"))
                 if event.type == "error":
                     raise _failure(event.error["message"])
+                if event.type == "speech.segment":
+                    self.timed.append(TimedSegment.from_json(json.loads(line.removeprefix(b"data:"))))
+                    continue
                 self.segments += event.segments
                 self.notes += event.notes
                 self.style = event.style or self.style

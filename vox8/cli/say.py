@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from vox8.audio.encode import FILE_FORMATS, FORMATS, Encoder, format_of
 from vox8.audio.pcm import Samples
-from vox8.cli import say_passages, speaking
+from vox8.cli import say_passages, speaking, word_subtitles
 from vox8.cli.flags import add_option_flags, chosen_options
 from vox8.errors import InvalidInput
 from vox8.models.registry import AnyLoadOptions, AnySpeechOptions
@@ -51,6 +51,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="By default the one that the output's extension names, or wav on a pipe. pcm is short for pcm_s16le.",
     )
     parser.add_argument("--srt", "--subtitles", type=Path, metavar="FILE", help="Also write subtitles: .srt or .vtt.")
+    parser.add_argument("--word-times", action="store_true", help="Make a subtitle of each word, timed by Whisper.")
+    parser.add_argument("--aligner", metavar="MODEL", help="That Whisper's folder or hub id, or none for estimates.")
     parser.add_argument(
         "--dry-run", action="store_true", help="Print the segments as the model would get them, and load no weights."
     )
@@ -78,6 +80,7 @@ def run(args: argparse.Namespace) -> int:
     written = [path for path in (args.output, args.srt) if path not in (None, _STANDARD_STREAM)]
     speaking.check_destinations(written, [args.file, args.reference_audio])
     in_passages, clip = say_passages.is_wanted(args), speaking.read_clip(args)
+    word_subtitles.check_flags(args, in_passages)
     request = Request(_read_text(args), options, clip, allow_paths=True, whole=not piped)
 
     with ExitStack() as stack:
@@ -87,24 +90,29 @@ def run(args: argparse.Namespace) -> int:
         elif args.url:
             from vox8.cli import remote
 
-            speech = remote.RemoteSpeech(remote.Server(args.url), request, audio_format.encoding == "pcm_s16le")
+            pcm16 = audio_format.encoding == "pcm_s16le"
+            speech = remote.RemoteSpeech(remote.Server(args.url), request, pcm16, args.word_times)
+            word_times = speech.timed.copy
             stack.enter_context(closing(speech)).wait()
         else:
             from vox8.engine.engine import Engine
 
             speech = stack.enter_context(Engine(args.model, **load_options)).submit(request)
+            if args.word_times:
+                word_times = word_subtitles.follow(speech, args, load_options, request.whole, stack).wait
         stack.callback(speech.close)
         chunks = stack.enter_context(closing(_with_progress_bar(speech, args.quiet)))
         if piped:
             _pipe(chunks, Encoder(audio_format, speech.sample_rate))
         else:
             audio_format.save(args.output, chunks, speech.sample_rate)
+        cues = word_subtitles.cues(word_times()) if args.word_times else speech.segments
     if speech.style:
         print(f"vox8: Taken as a style, and not spoken: {speech.style}", file=sys.stderr)
     for note in speech.notes:
         speaking.tell(f"vox8: {note}")
     if args.srt:
-        write_subtitles(args.srt, speech.segments)
+        write_subtitles(args.srt, cues)
     if not (args.quiet or piped):
         print(f"{args.output}: {audio_format.name}, {speech.sample_rate} Hz, seed {speech.seed}", file=sys.stderr)
     return 0

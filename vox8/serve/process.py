@@ -101,7 +101,7 @@ class Server(uvicorn.Server):
 def _aligner_device(options: ServerOptions, engine: Engine) -> str:
     if options.aligner_device != "auto":
         return options.aligner_device
-    return "cpu" if engine.info.device == "cpu" or engine.options.device == "mps" else engine.options.device
+    return "cpu" if engine.info.device == "cpu" else engine.options.device
 
 
 def _url(scheme: str, bound: socket.socket) -> str:

@@ -20,3 +20,8 @@ class TimedSegment(NamedTuple):
 
     def as_json(self) -> dict[str, Any]:
         return self._asdict() | {"words": [word._asdict() for word in self.words]}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "TimedSegment":
+        words = [TimedWord(*(word[name] for name in TimedWord._fields)) for word in fields["words"]]
+        return cls(fields["text"], fields["start"], fields["end"], words, fields["estimated"])

@@ -59,7 +59,7 @@ def _load(model: str, device: str) -> tuple["Whisper", str]:
     torch.backends.cuda.enable_cudnn_sdp(False)  # It would plan each new length afresh.
     folder = Path(model).expanduser()
     folder = folder if folder.is_dir() else download_snapshot(model, FILES)
-    if (device := str(choose_device(device))) != "cpu":
+    if device != "mps" and (device := str(choose_device(device))) != "cpu":
         try:
             whisper = Whisper(folder, device)
             for count in (1, 16):  # loads the kernels
