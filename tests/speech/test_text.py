@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.speech.conftest import seeded
+from tests.speech.reading import read, spoken
 from vox8.errors import InvalidInput
 from vox8.settings import SpeechOptions
 from vox8.text import MAX_CHARACTERS
@@ -46,14 +47,7 @@ SENTENCES = {
 
 
 def items_of(text, limit=12, **options):
-    script = Segmenter(limit, SpeechOptions(**options))
-    script.write(text)
-    script.end()
-    return list(script.ready())
-
-
-def spoken(text, limit=12, **options):
-    return [item.spoken if isinstance(item, TextSegment) else item.seconds for item in items_of(text, limit, **options)]
+    return read(text, limit, **options)[1]
 
 
 def letters(text):
@@ -150,13 +144,27 @@ def test_pauses():
         ("[pause:61s]", "longer than 60 s"),
         ("[pause:60s]" * 61, "add up"),
         ("a" * (MAX_CHARACTERS + 1), "longer than 200,000"),
+        ("H\0i\0", "NUL"),
         ("half \ud83d", "not valid Unicode"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_bad_text_is_refused_when_it_is_written(text, message):
     with pytest.raises(InvalidInput, match=message):
         Segmenter(12, SpeechOptions()).write(text)
+
+
+def test_flush_speaks_an_unfinished_sentence():
+    segmenter = Segmenter(12, SpeechOptions())
+    segmenter.write("Then **rest")
+    assert not list(segmenter.ready())
+    segmenter.write("** now")
+    segmenter.flush()
+    assert [item.spoken for item in segmenter.ready()] == ["Then rest now."]
+
+
+def test_numbers_stay_unless_asked():
+    assert spoken("I have 25 apples.") == ["I have 25 apples."]
 
 
 @seeded

@@ -16,14 +16,14 @@ from vox8.text.wrapping import NARROWEST, WIDEST, joins_hyphenated
 Kind = Literal["", "text", "item", "heading", "row", "code"]  # "" is no line, or a blank one
 
 _READY = pattern(rf"(?![\s>]*+(?:[|`~]{{3}}|\||\[\S*\]:))\P{{L}}*+(?:{CJK}|\S++\s)")
-_QUOTE = pattern(r" *+(?:>(?! ?[\d\p{Sc}=<]| ?[-+.]\d|[:_.]\S) *+)*+")
+_QUOTE = pattern(r" *+(?:>(?! ?(?!1\. )[\d\p{Sc}=]| ?[-+.]\d|[:_.]\S) *+)*+")
 _ANY_QUOTE = pattern(r"[ >]*+")
 _FENCE = pattern(r"(`{3,}+)[^`]*|(~{3,}+)[^~]*")
 _RULE = pattern(r"([-*_])(?: *\1){2,} *|[⁂─━═—]{3,} *|⁂ *")
 _UNDERLINE = pattern(r"={3,} *")
 _TABLE_RULE = pattern(r"(?=.*\|)\|? *+:?-++:? *+(?:\| *+:?-++:? *+)*+\|? *")
 _DEFINITION = pattern(r"""\[[^\s\]^]+\]: +<?(?:https?://|www\.|/)\S*(?: +["'(].*["')])? *""")
-_MARK = pattern(r"(?P<heading>#{1,6} +)|(?:(?:[-*+] +|[•◦▪‣●■] *)++(?P<task>\[[ xX]\] )?)")
+_MARK = pattern(r"(?P<heading>#{1,6} +)|(?:(?:[-*+] +|[•◦▪‣●■・] *)++(?P<task>\[[ xX]\] )?)")
 _SIGNED = pattern(r"[-+] (?:\p{Sc} ?\d|\d\P{L}*$)|\+ \d")  # "- $500" is a sum, and "- 2 eggs" an item
 _NUMBER = pattern(r"(\d{1,3})(?:[.)] |、)")
 _LABEL = pattern(rf"(?:{EMOJI}|[✓✗☐☒]|[—–] |\[voice\s?[:=]|\*\*[^*\s]++(?::\*\*|\*\*:)|\p{{Lu}}\p{{L}}*+: )")
@@ -80,11 +80,11 @@ class Blocks(Stage):
 
     def _head(self, line: str, following: str) -> Traced:
         """Reads the marks that open a line, and gives what parts it from the last."""
-        quote = (_QUOTE if self._doubting else _ANY_QUOTE).match(line)
+        quote = (_QUOTE if self._doubting and not self._quoted else _ANY_QUOTE).match(line)
         assert quote is not None
         start = quote.end() if self._marked else 0
         quoted = ">" in line[:start]
-        if quoted and not self._quoted and self._wraps_before(line) and line.startswith("> "):
+        if quoted and not self._quoted and self._wraps_before(line) and line.startswith(">"):
             start, quoted = 0, False
         words = line[start:]
         if self._fence or (self._marked and _FENCE.fullmatch(words)):
@@ -204,7 +204,8 @@ class Blocks(Stage):
     def _wraps_before(self, line: str) -> bool:
         """Whether what looks like a mark is a dash, a sign or a number that wrapping moved to the start of a line."""
         running = self._doubting and self._kind == "text" and self._length <= WIDEST
-        return running and self._is_full(line) and not _INTRODUCES.match(self._line)
+        dashes = line.startswith("- ") and (self._lines or " - " in self._line) and self._line[-1:] != ":"
+        return running and self._is_full(line) and bool(dashes or not _INTRODUCES.match(self._line))
 
     def _is_numbered(self, number: int, line: str) -> bool:
         if self._kind != "text" and (self._kind != "item" or not self._is_full(line)):
@@ -229,4 +230,9 @@ class Blocks(Stage):
         if _STANDS_ALONE.fullmatch(last) or _LABEL.match(words) or (first and opens_sentence(first[0])):
             return True
         titled = all(not word[0].islower() or is_function_word(word) for word in before)
-        return titled and not last.startswith(("…", "...")) and not _UNSPACED.fullmatch(last[-1] + words[0])
+        return (
+            titled
+            and not before[0][0].islower()
+            and not last.startswith(("…", "..."))
+            and not _UNSPACED.fullmatch(last[-1] + words[0])
+        )

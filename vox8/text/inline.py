@@ -18,7 +18,7 @@ _PLAIN_END = pattern(rf"(?r)[\s{BREAKS}[\p{{P}}--\p{{ASCII}}--’]]")
 _BREAK = pattern(rf"[{BREAKS}]")
 _CLOSERS = r"""*_~`)\]"'”’»」』）"""
 _PIECE_END = pattern(
-    rf"[.!?,;:…][{_CLOSERS}]{{0,8}}(?=\s)|[。！？，；：](?:[{_CLOSERS}]{{0,8}}(?=[^{_CLOSERS}(]))?|>(?=.)"
+    rf"[.!?,;:…][{_CLOSERS}]{{0,8}}(?=\s)|[。！？，；：](?:[{_CLOSERS}]{{0,8}}(?=[^{_CLOSERS}(\[]))?|>(?=.)"
 )
 _WIDE_MARK = pattern(r"[。！？，；：]")
 

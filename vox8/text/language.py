@@ -41,12 +41,18 @@ def certain_language(text: str, before: str = "") -> str:
     if language := _proven(text):
         return language
     # A sentence too short to tell takes the language of what came before, if nothing in it speaks against that.
-    earlier, words = _proven(before) if before else "", _NOT_WORDS.sub(" ", text).lower().split()
+    earlier, words = _proven(before, by_words=False) if before else "", _NOT_WORDS.sub(" ", text).lower().split()
     foreign = any(is_function_word(word) and not is_function_word(word, earlier) for word in words if len(word) > 2)
     return "" if foreign or (words and _script(text) != _script(before)) else earlier
 
 
-def _proven(text: str) -> str:
+def likely_language(text: str, before: str) -> str:
+    """The certain language, or else a guess if the script is not Latin, in which an English word would be odd."""
+    return certain_language(text, before) or (detect_language(text) if _script(text) != "latin" else "")
+
+
+def _proven(text: str, by_words: bool = True) -> str:
+    """`by_words` lets a language's small words confirm a weak guess, which only suits a single sentence."""
     import pycld2
 
     words = _NOT_WORDS.sub(" ", text)
@@ -58,6 +64,8 @@ def _proven(text: str) -> str:
     reliable, _, likeliest = pycld2.detect(words, isPlainText=True)
     if reliable and likeliest[0][2] >= 90:
         return language_code(likeliest[0][1])
+    if not by_words:
+        return ""
     guess, small = detect_language(text), set(words.lower().split())
     if guess and any(is_function_word(word, guess) for word in small):
         return guess

@@ -29,6 +29,13 @@ _NOT_EMPHASIS = pattern(r"\*++(?:/|\.(?!\.)|[,;)])|\*\d(?![^*\s]*+\*|[^*]*\p{Ll}
 _CLOSES = "：:。！？.!?）)」』】》”\"'%，`"
 _LINK_TARGET = pattern(r"\((?:\)|.*[\p{L}/#])")
 _OPEN_LINK = pattern(r"\[(?:[^\[\]]|\[[^\[\]]*+\])*+(?:\]\((?:[^()]|\([^()]*+\))*+)?\Z")
+_QUOTED = pattern(r"`++[^`]*'[^`]*\s`++\w")  # `one' and `two', as TeX and old texts have it
+# Its definition may come later or never, so only its shape can tell it from a[i][j] or from two citations.
+_REFERENCE = pattern(
+    r"(?<![\w\]])\[(?P<sure>(?=!\[|[^\[\]]*\p{L}{3}[^\[\]]*+\]\[\d*\]|[^\[\]]*\p{L} \p{L}).)?"
+    r"(?:[^\[\]]|\[[^\[\]]*+\])*+(?P<target>\]\[[\w .-]{0,60}\])(?!\()"
+)
+_ADDRESS = pattern(r"<[^\s<>]*(?:://|@)")
 _FOOTNOTE = pattern(r"\[\^\d{1,4}\](?::(?= |\Z))?")
 _GESTURES = (
     "smile|grin|laugh|chuckle|giggle|sigh|nod|wink|blush|shrug|wave|frown|gasp|whisper|pause|lean|look|glance|tilt|"
@@ -140,7 +147,9 @@ def _code(state: StateInline, silent: bool) -> bool:
     rules_inline.backtick(state, True)
     span = state.src[start : state.pos]
     ticks = len(span) - len(span.lstrip("`"))
-    if not silent and ticks == len(span):
+    if reading.doubting and _QUOTED.match(state.src, start, state.pos + 1):
+        state.pos = start + ticks
+    elif not silent and ticks == len(span):
         reading.still_open.append(start)
     elif not silent:
         reading.drop(start, start + ticks)
@@ -172,6 +181,8 @@ def _link(state: StateInline, silent: bool) -> bool:
         reading.drop(*footnote.span())
         state.pos = footnote.end()
         return True
+    if (reference := _REFERENCE.match(source, label)) and (label > start or not reading.doubting or reference["sure"]):
+        return _enter_label(state, label, reference.start("target"), reference.end())
     if "](" not in source or not (rules_inline.image if label > start else rules_inline.link)(state, True):
         reading.still_open += [start] * bool(_OPEN_LINK.match(source, label))
         return False
@@ -182,7 +193,12 @@ def _link(state: StateInline, silent: bool) -> bool:
     formula = not any(map(str.isalpha, source[label:label_end])) and target[1:-1].isalnum()  # [0,1](x)
     if reading.doubting and (((indexed or formula) and label == start) or not _LINK_TARGET.match(target)):
         return False
-    reading.drop(start, label + 1)
+    return _enter_label(state, label, label_end, end)
+
+
+def _enter_label(state: StateInline, label: int, label_end: int, end: int) -> bool:
+    reading = state.env["reading"]
+    reading.drop(state.pos, label + 1)
     reading.drop(label_end, end)
     reading.targets[label_end], state.pos = end, label + 1
     return True
@@ -195,7 +211,7 @@ def _html(state: StateInline, silent: bool) -> bool:
     piece = reading.piece
     if state.src[start] == "&":
         edit, still_open = entity(piece, start), False
-    elif rules_inline.autolink(state, True):
+    elif _ADDRESS.match(state.src, start) and rules_inline.autolink(state, True):
         reading.drop(start, start + 1)
         reading.drop(state.pos - 1, state.pos)
         return True

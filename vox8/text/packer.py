@@ -25,8 +25,8 @@ class Packer:
     def add_break(self, kind: str) -> None:
         self._break, self.whole = max(self._break or kind, kind, key=BREAKS.index), True
 
-    def add(self, sentence: Traced, whole: bool, spaced: bool, plain: bool) -> None:
-        """`whole` says that it is not just a sentence's first part, and `spaced` that a space came before it."""
+    def add(self, sentence: Traced, whole: bool, space: Traced, plain: bool) -> None:
+        """`whole` says that it is not just a sentence's first part, and `space` is what came before it."""
         speakable = is_speakable(sentence.text)
         if not sentence or (not (speakable or plain) and _ONLY_MARKS.fullmatch(sentence.text)):
             return
@@ -37,9 +37,9 @@ class Packer:
             if self.whole and speakable and self._break != CELL:
                 ending: Ending = "sentence" if self._break in ("", LINE) else "paragraph"
                 self._bounds.append(Cut(len(text) + len(joint), ending))
-            if spaced or ((self._break or (self.whole and speakable)) and not _CJK.match((text + joint)[-1])):
+            if not space and (self._break or (self.whole and speakable)) and not _CJK.match((text + joint)[-1]):
                 joint += " "
-            sentence = Traced.inserted(joint) + sentence
+            sentence = Traced.inserted(joint) + space + sentence
         self.pending += sentence
         self._seconds += expected_seconds(sentence.text)
         self.whole, self._break = whole, ""

@@ -7,9 +7,10 @@ from vox8.text.blocks import Blocks
 from vox8.text.hidden import HiddenSpans, InvisibleCharacters
 from vox8.text.inline import Inline
 from vox8.text.marks import pattern
-from vox8.text.stage import WINDOW, Edge, Stage
+from vox8.text.stage import Edge, Stage
 from vox8.text.traced import NOTHING, Traced
 
+_FRAGMENT = 400  # characters: two segments, so that little is read before the first
 _PLAIN = pattern(r"""[\p{L}(][\p{L}\p{M}\p{N} .,!?'"’“”:;()%$。，！？、-]*+""")
 
 
@@ -24,7 +25,7 @@ class Reader:
         self._stages: list[Stage] = []  # Plain words on one line need none.
 
     def write(self, text: str) -> None:
-        self.inbox.extend([text[start : start + WINDOW] for start in range(0, len(text), WINDOW)])
+        self.inbox.extend([text[start : start + _FRAGMENT] for start in range(0, len(text), _FRAGMENT)])
 
     def unread(self) -> list[str]:
         return [*(stage.buffer.text for stage in reversed(self._stages)), *filter(None, self.inbox.copy())]
@@ -60,7 +61,7 @@ class Reader:
 
     def _next_fragment(self) -> Traced:
         text = self.inbox.popleft() or ""
-        while self.inbox and self.inbox[0] is not None and len(text) < WINDOW // 4:
+        while self.inbox and self.inbox[0] is not None and len(text) < _FRAGMENT:
             text += self.inbox.popleft() or ""
         self.offset += len(text)
         return Traced.at(text, self.offset - len(text))

@@ -16,7 +16,7 @@ from vox8.text.abbreviations import may_be_abbreviated
 from vox8.text.cleanup import bare_description
 from vox8.text.cuts import TINY_SECONDS, Ending, may_end
 from vox8.text.duration import densest_stretch, elapsed_seconds, expected_seconds
-from vox8.text.language import certain_language, detect_language, language_code
+from vox8.text.language import detect_language, language_code
 from vox8.text.marks import CLOSER, SENTENCE_MARK, is_speakable, pattern
 from vox8.text.packer import Packer
 from vox8.text.pronunciations import PronunciationList, pronunciation_list
@@ -48,8 +48,12 @@ _SLICE_SECONDS = 0.001  # of work, after which `next_item` lets other work run
 _CONTEXT = 300  # characters that may tell the language of the next sentence
 _MOST_STYLES = 32  # that are reported
 
+_SPACE = Traced.inserted(" ")
+# Words with single spaces and commas, and a sentence mark only at the end: nothing in it is read or changed.
+_ONE_PLAIN_SENTENCE = pattern(r"\p{L}(?:[\p{L}\p{N}'’，、-]++|,? (?=[\p{L}\p{N}]))*+(?<!-)[.!?。！？]?")
 _BETWEEN = pattern(rf"(?P<space>[\s{BREAKS}]++)|(?P<pause>{PAUSE_TAG})|(?P<voice>{VOICE_TAG})")
 _AT_A_SENTENCE_MARK = pattern(rf"(?r)({SENTENCE_MARK}+)(?:{CLOSER}|</\w+>|[\s»\p{{So}}\ufe0f])*")
+_SIGN = pattern(r"[\p{S}*#&@/_]")
 _MAY_HIDE_TAGS = pattern(r"```|~~|<!--|<think")
 
 
@@ -119,7 +123,8 @@ class Segmenter:
         # The reader's side.
         self._text = NOTHING  # with no markup, and not yet in a sentence
         self._context = ""  # the last sentences
-        self._spaced = self._said = self._paused = False
+        self._space = NOTHING  # since the last sentence
+        self._said = self._paused = False
         self._items, self.finished = self._run(), False
 
     @property
@@ -156,8 +161,10 @@ class Segmenter:
     def voices(self) -> list[str]:
         """The names in the voice tags of the unread text, as far as they will surely be acted on."""
         text = "" if self._plain else "".join(filter(None, self._reader.inbox))
+        if "[" not in text:
+            return []
         names = voice_names(text)
-        if names and _MAY_HIDE_TAGS.search(text):
+        if _MAY_HIDE_TAGS.search(text):
             return []
         _check_voices(len(names))
         return names
@@ -190,6 +197,8 @@ class Segmenter:
     def _check_pauses(self, text: str) -> None:
         """So that a bad pause is refused before any audio is sent."""
         text, paused = self._unchecked + text, self._checked_pauses
+        if "[" not in text and "<" not in text:
+            return
         if (end := max(text.rfind("]"), text.rfind(">")) + 1) and (
             paused := paused + total_pause_seconds(text)
         ) > MAX_TOTAL_PAUSE_SECONDS:
@@ -198,6 +207,8 @@ class Segmenter:
 
     def _run(self) -> Iterator[Item | Wait | None]:
         inbox, quiet_at = self._reader.inbox, -1  # how much had been written when the text last fell quiet
+        if segment := self._lone_sentence():
+            yield segment
         while True:
             if perf_counter() > self._deadline:
                 yield Wait(0)
@@ -229,6 +240,18 @@ class Segmenter:
                 elif not (inbox or self._ended):
                     yield None if seconds is None else Wait(seconds)
 
+    def _lone_sentence(self) -> TextSegment | None:
+        """A short way for the commonest request, with the same result as the long one."""
+        inbox = self._reader.inbox
+        if not self._ended or len(inbox) != 1 or self._lists or self._normalize:
+            return None
+        text = inbox[0] or ""
+        if not _ONE_PLAIN_SENTENCE.fullmatch(text) or (seconds := expected_seconds(text)) > self._packer.limit:
+            return None
+        inbox.clear()
+        self._said, spoken, traced = True, for_the_model(text), Traced.at(text, 0)
+        return TextSegment(text, spoken, seconds, "sentence", len(text), True, "", "", self._language, traced)
+
     def _seconds_to_quiet(self) -> float | None:
         tail = self._tail
         if not (mark := _AT_A_SENTENCE_MARK.match(tail)):
@@ -249,15 +272,19 @@ class Segmenter:
             ):
                 self._add(Bound(end, "part"))
                 yield from self._segments("clause")
-        yield from self._segments("sentence" if self._packer.whole else None)
+        pending = self._packer.pending.text  # Signs with no word wait for the next one.
+        over = self._packer.whole and (is_speakable(pending) or not _SIGN.search(pending))
+        yield from self._segments("sentence" if over else None)
 
     def _advance(self, edge: Edge) -> Generator[Item | None, None, bool]:
         """Reads what opens the text: a break, a tag, a style or a sentence. False if only more text can tell."""
         text = self._text.text
         between = None if text[0].isalnum() else _BETWEEN.match(text)
         if between and (between["space"] or not self._plain):
-            self._text = self._text[between.end() :]
-            if between["space"]:
+            taken, self._text = self._text[: between.end()], self._text[between.end() :]
+            if between[0] == " ":
+                self._space = taken
+            elif between["space"]:
                 yield from self._read_breaks(between[0])
             elif between["pause"]:
                 yield from self._segments("sentence")
@@ -284,8 +311,8 @@ class Segmenter:
         return True
 
     def _read_breaks(self, space: str) -> Iterator[Item]:
-        self._spaced = self._spaced or bool(space.strip(BREAKS))
-        for kind in BREAKS if space != " " else ():
+        self._space = _SPACE if space.strip(BREAKS) else self._space
+        for kind in BREAKS:
             if kind in space:
                 self._packer.add_break(kind)
                 self._context += "\n"
@@ -309,13 +336,10 @@ class Segmenter:
 
     def _add(self, bound: Bound) -> None:
         written, self._text, context = self._text[: bound.end], self._text[bound.end :], self._context
-
-        def language() -> str:
-            return self._language or certain_language(written.text, context)
-
-        sentence = spoken_form(written, context[-1:], language, self._lists, self._normalize, self._plain)
-        self._packer.add(sentence, bound.kind == "sentence", self._spaced, self._plain)
-        self._context, self._spaced = f"{context} {written.text}"[-_CONTEXT:], written.text[-1].isspace()
+        sentence = spoken_form(written, context, self._language, self._lists, self._normalize, self._plain)
+        self._packer.add(sentence, bound.kind == "sentence", self._space, self._plain)
+        self._context = f"{context} {written.text}"[-_CONTEXT:]
+        self._space = _SPACE if written.text[-1].isspace() else NOTHING
 
     def _segments(self, ending: Ending | None = None, last: bool = False) -> Iterator[TextSegment]:
         for traced, ends in self._packer.segments(self._language, ending):

@@ -17,8 +17,10 @@ _CANDIDATE = pattern(
     rf"|(?P<mark>[{SENTENCE_MARK}❗❓]++\ufe0f?{CLOSER}*+)|(?P<clause>(?<!\d)[,;:]{CLOSER}*+(?= )|[，；：、،](?!\d))"
     r"|(?P<space>(?<=[\p{Thai}\p{Lao}]) (?=[[\p{Thai}\p{Lao}]--[ๆฯໆ\d]])))"
 )
-_NEXT_WORD = pattern(r"( *+)(\S*+)")
-_RUNS_ON = pattern(r"""(?<=(?<![^\s("“])\p{L}\p{Ll}+[.!?])\p{Lu}(?:\p{Ll}[\p{Ll}'’]*+|'\p{Ll}+)[.,!?:;]*+(?!\S)""")
+_NEXT_WORD = pattern(rf"([\s--\n]*+)([{BREAKS}]|[^\s{BREAKS}]{{0,40}})")
+_RUNS_ON = pattern(  # as in "Hello world.Please listen", but not System.Console.Write
+    rf"""(?<=(?<![^\s("“])\p{{L}}\p{{Ll}}+[.!?])\p{{Lu}}['’]?\p{{Ll}}[\p{{Ll}}'’]*+[.,!?:;]*+(?![^\s{BREAKS}])"""
+)
 _OPEN_QUOTE = pattern(r"(?r)[「『“（][^」』”）]*")
 _EMOJI = pattern(EMOJI)
 _LAST_SPACE = pattern(r"(?r)(?<=\D)\s")
@@ -47,15 +49,19 @@ def first_bound(text: str, edge: Edge, language: str, tags: bool) -> Bound | Non
                 return None
             if ends:
                 return Bound(end, "sentence")
-    if full or (edge >= Edge.FLUSH and len(text) > _LONGEST + 100):
+    if full or (edge >= Edge.FLUSH and len(text) > _LONGEST):
         return Bound(_end_of_part(text), "part")
     return Bound(len(text), "sentence") if edge >= Edge.FLUSH else None
 
 
 def first_clause(text: str, earliest: int) -> int:
     """Where the first clause that reaches `earliest` ends, or 0."""
-    ends = (found.end() for found in _CANDIDATE.finditer(text) if found.lastgroup == "clause")
-    return next((end for end in ends if end >= earliest), 0)
+    for found in _CANDIDATE.finditer(text):
+        if found.lastgroup in ("stop", "tag"):
+            break
+        if found.lastgroup == "clause" and found.end() >= earliest:
+            return found.end()
+    return 0
 
 
 def _ends_sentence(text: str, start: int, end: int, edge: Edge, language: str) -> bool | None:

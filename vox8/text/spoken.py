@@ -2,7 +2,9 @@
 
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
+from vox8.text.language import certain_language, likely_language
 from vox8.text.marks import CJK, close_sentence, is_speakable, pattern
 from vox8.text.pronunciations import PronunciationList, respellings
 from vox8.text.styles import PARENTHESIS
@@ -15,19 +17,21 @@ _SYMBOL = pattern(SYMBOL)
 # The tokenizer would take <|audio_start|> for the model's own token.
 _TOKEN = pattern(r"<\|\w{1,40}\|>")
 _LOOSE = pattern(r"\A\s*+(?:[.,!?]++\s++)++|(?<=,)\s++,|\s++(?=[.,!?]++(?:\s|\Z))|(?P<space>\s{2,}+|[^\S ])")
+_SPACED_MARK = pattern(" [ .,!?]")
 _TAG = pattern(rf"{MODEL_TAG}|{PHONEMES}|(?P<key>(?i:\[ ?pause ?\]))")
 _SPACED = pattern(rf"[[\p{{L}}\p{{N}}]--{CJK}]")
 
 
 def spoken_form(
     sentence: Traced,
-    previous: str,
-    language: Callable[[], str],
+    context: str,
+    language: str,
     lists: Sequence[PronunciationList],
     normalize: bool,
     plain: bool,
 ) -> Traced:
-    """`previous` is the mark that the sentence follows. `language` is asked only if it is needed."""
+    """`context` is the text before the sentence. `language` is detected if it is "" and needed."""
+    written = sentence.text
     if "<|" in sentence.text:
         sentence = sentence.edited((token.start(), token.end(), _SPACE) for token in _TOKEN.finditer(sentence.text))
     sentence = _single_spaced(sentence, plain)
@@ -36,11 +40,12 @@ def spoken_form(
     if lists:
         sentence = _swapped(sentence, respellings(sentence.text, lists))
     if not plain and not sentence.text.isascii() and _SYMBOL.search(sentence.text):
-        sentence = _single_spaced(sentence.edited(_symbols(sentence, previous, language)), plain)
+        symbols = _symbols(sentence, context[-1:], cache(lambda: language or likely_language(written, context)))
+        sentence = _single_spaced(sentence.edited(symbols), plain)
     if normalize and any(map(str.isdecimal, sentence.text)):
         from vox8.text.numbers import number_words
 
-        sentence = _swapped(sentence, number_words(sentence.text, language()))
+        sentence = _swapped(sentence, number_words(sentence.text, language or certain_language(written, context)))
     return sentence
 
 
@@ -49,7 +54,7 @@ def needs_language(text: str, normalize: bool) -> bool:
 
 
 def tidied(text: Traced) -> Traced:
-    return spoken_form(text, "", str, (), normalize=False, plain=False)
+    return spoken_form(text, "", "", (), normalize=False, plain=False)
 
 
 def for_the_model(segment: str, plain: bool = False) -> str:
@@ -63,12 +68,15 @@ def for_the_model(segment: str, plain: bool = False) -> str:
             comma = comma if found[1][-1:].isalnum() and is_speakable(rest.lstrip()[:1]) else ""
             text = (found[1] + (comma + rest.lstrip() if comma else rest)).lstrip()
         else:
-            text = text[1:].lstrip()
+            text = text.lstrip("(（ ")
     return close_sentence(text)
 
 
 def _single_spaced(sentence: Traced, plain: bool) -> Traced:
-    loose = _LOOSE.finditer(sentence.text)
+    text = sentence.text
+    if text.isprintable() and text[:1].isalnum() and not _SPACED_MARK.search(text):
+        return sentence.strip()
+    loose = _LOOSE.finditer(text)
     edits = ((each.start(), each.end(), _SPACE if each["space"] or plain else NOTHING) for each in loose)
     return sentence.edited(edit for edit in edits if not plain or sentence.text[edit[0] : edit[1]].isspace()).strip()
 

@@ -34,6 +34,7 @@ _SUBJECT = pattern(r"(?r)(我们?|\b\p{L}+'?) ?")
 _LABELLED = pattern(r"(?r)(?:[:：=?？(]|\s[-–—→]) ?")
 _OPERAND_BEFORE, _OPERAND_AFTER = pattern(r"(?r)(?:[\d)]|\b\p{Ll}) ?"), pattern(r" ?(?:[\d(]|\p{Ll}\b)")
 _WORD_BEFORE, _WORD_AFTER = pattern(r"(?r)[\p{L}\p{M}\p{N})%] ?"), pattern(r" ?[\p{L}\p{N}]")
+_AFTER_A_SENTENCE = pattern(r"(?r)[.!。！] ?")
 _CROSS = pattern(f"[{_CROSSES}]")
 
 
@@ -59,16 +60,14 @@ def _words(symbol: str, before: str, after: str, language: Callable[[], str]) ->
         return _TASKS.get(code := language() or "en", _yes_no(code))[first == "☐"] + ":"
     if first in _TICKS + _CROSSES or (first in "👍👎" and labelled and "?" not in labelled[0]):
         yes = first in _TICKS + "👍"
-        bullet = not (labelled or follows_word) and leads_word
-        if (
-            yes
-            and not _CROSS.search(before + after[:80])
-            and (bullet or before.rstrip().endswith((".", "!", "。", "！")))
-        ):
+        bullet, after_sentence = not (labelled or follows_word) and leads_word, _AFTER_A_SENTENCE.match(before)
+        # A tick beside a statement only underlines it, unless a cross nearby makes it an answer.
+        underlines = bullet or after_sentence or (follows_word and not after.lstrip()[:1].islower())
+        if (yes and underlines and not _CROSS.search(before + after[:80])) or (after_sentence and not leads_word):
             return ""
-        if not yes and not leads_word and before.rstrip().endswith((".", "!", "。", "！")):
-            return ""
-        return _yes_no(language())[not yes] + (":" if bullet else "," if leads_word else "")
+        return _yes_no(language())[not yes] + (
+            ":" if bullet else "," if leads_word and not after.lstrip()[0].islower() else ""
+        )
     if first in _HEARTS and leads_word and (subject := _SUBJECT.match(before)) and subject[1].lower() in _LOVES:
         return _LOVES[subject[1].lower()]
     if first in _STARS and (

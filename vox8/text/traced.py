@@ -1,6 +1,6 @@
 """Text in which each character remembers where it came from, through every rewriting on its way to the model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -29,11 +29,11 @@ _WORD = pattern(
 @dataclass(slots=True)
 class Traced:
     text: str
-    origins: list[Origin]
+    origins: Sequence[Origin]  # a range while nothing has been changed, which is cheap to slice
 
     @staticmethod
     def at(text: str, offset: int) -> "Traced":
-        return Traced(text, list(range(offset, offset + len(text))))
+        return Traced(text, range(offset, offset + len(text)))
 
     @staticmethod
     def inserted(text: str = "") -> "Traced":
@@ -46,7 +46,12 @@ class Traced:
         return Traced(self.text[part], self.origins[part])
 
     def __add__(self, other: "Traced") -> "Traced":
-        return Traced(self.text + other.text, self.origins + other.origins)
+        if not (self.text and other.text):
+            return self if self.text else other
+        first, second = self.origins, other.origins
+        if isinstance(first, range) and isinstance(second, range) and first.stop == second.start:
+            return Traced(self.text + other.text, range(first.start, second.stop))
+        return Traced(self.text + other.text, [*first, *second])
 
     def strip(self) -> "Traced":
         start, end = len(self.text) - len(self.text.lstrip()), len(self.text.rstrip())
@@ -54,13 +59,13 @@ class Traced:
 
     def edited(self, edits: Iterable[Edit]) -> "Traced":
         """`edits` come in order. One that starts inside an earlier one is dropped."""
-        texts, origins, done = [], [], 0
+        texts, origins, done = [], list[Origin](), 0
         for start, end, new in edits:
             if start >= done:
                 texts += [self.text[done:start], new.text]
-                origins += self.origins[done:start] + new.origins
+                origins += [*self.origins[done:start], *new.origins]
                 done = end
-        return Traced("".join(texts) + self.text[done:], origins + self.origins[done:]) if texts else self
+        return Traced("".join(texts) + self.text[done:], [*origins, *self.origins[done:]]) if texts else self
 
     def swap(self, start: int, end: int, spoken: str, written: str | None = None) -> Edit:
         """The edit that has `spoken` said for text[start:end], which subtitles go on showing unless `written` does."""
@@ -70,12 +75,14 @@ class Traced:
 
     def span(self) -> tuple[int, int]:
         """Where it lies in the caller's text."""
+        if isinstance(self.origins, range):
+            return self.origins.start, self.origins.stop
         first = next((origin for origin in self.origins if origin is not None), 0)
         last = next((origin for origin in reversed(self.origins) if origin is not None), -1)
         return first if isinstance(first, int) else first.start, last + 1 if isinstance(last, int) else last.end
 
     def written(self) -> str:
-        if {int} >= set(map(type, self.origins)):
+        if isinstance(self.origins, range) or (Swap not in map(type, self.origins) and None not in self.origins):
             return self.text
         return " ".join("".join(written for written, _, _ in self._pieces()).split())
 
@@ -88,7 +95,7 @@ class Traced:
         for found in _WORD.finditer(outline):
             texts, spokens, origins = zip(*pieces[found.start() : found.end()], strict=True)
             text, spoken = "".join(texts), "".join(spokens).strip()
-            start, end = Traced("", list(origins)).span()
+            start, end = Traced("", origins).span()
             if words and not (is_speakable(text) and is_speakable(words[-1].spoken)) and _is_loose(spoken, words[-1]):
                 last, space = words.pop(), " " * (outline[found.start() - 1] == " ")
                 text, start, spoken = last.text + space + text, last.start, last.spoken + space + spoken

@@ -1,23 +1,21 @@
 """Undoing the hyphens and the widths of wrapped text."""
 
+import gzip
+import pkgutil
+from bisect import bisect_left
+from functools import cache
+
 from vox8.text.marks import pattern
 
 NARROWEST, WIDEST = 40, 120  # characters: the widths at which text is taken to be wrapped
 
 _LAST_WORD = pattern(r"(?r)[\p{L}\p{M}\p{N}'’-]+")
 _FIRST_WORD = pattern(r"[\p{L}\p{M}\p{N}-]*")
-# Without a dictionary, these are how a compound's own hyphen is told from one that breaks a word.
-_HEADS = (
-    "well|self|half|all|ill|non|ex|semi|high|low|long|short|full|old|good|bad|best|first|second|third|so|far|much|two|"
-    "three|four|five|six|seven|eight|nine|twenty|thirty|forty|fifty|sixty|seventy|eighty|ninety|great|cross|open|"
-    "real|world|middle|dix|vingt|peut|est|au|celui|celle|ceux|кто|что|где|как|из|кое"
-)
-_TAILS = (
-    "known|based|like|free|made|looking|minded|hearted|haired|eyed|shaped|sized|fashioned|room|term|time|up|off|old|"
-    "year|friendly|class|level|scale|hand|être|même|là|vous|nous|moi|toi|elle|ils|elles|il|je|то|нибудь|либо"
-)
+# Parts of compounds that the English dictionary cannot tell.
+_HEADS = "well|self|half|non|semi|mid|dix|vingt|peut|celui|celle|ceux|кто|что|где|как|из|кое"
+_TAILS = "être|même|là|vous|nous|moi|toi|elle|ils|elles|то|нибудь|либо"
 _COMPOUND = pattern(rf"(?i)(?:{_HEADS}|\p{{L}}|.*[\d-].*)\n.*|.*\n(?:{_TAILS}|.*-.*)|(.+)\n\1")
-_SUFFIX = pattern(r"ing|e[dnrs]|est|ly|ness|ment|teen|th|ty|ish|ows?|owed")
+_SHORT_WORDS = ("up", "in", "on", "to", "by", "so", "no", "ex", "co", "of", "go", "do")
 _CONJUNCTIONS = ("und", "oder", "bzw", "sowie", "and", "or", "och", "og", "eller")  # as in "Ein- und Ausgang"
 
 
@@ -27,7 +25,28 @@ def joins_hyphenated(before: str, after: str) -> str | None:
     head, tail = last[0] if last else "", first[0] if first else ""
     if tail in _CONJUNCTIONS and "-" not in head and (tail != "or" or head in ("pre", "short", "two")):
         return " "
+    if head in ("A", "B", "AB", "O", "C", "D"):  # a blood type or a grade
+        return " "
     capitals = head.isupper() and tail.isupper() and len(head) > 1
     if not (tail[:1].islower() or capitals) or (head.isupper() and not capitals):
         return ""
-    return "" if _COMPOUND.fullmatch(f"{head}\n{tail}") and not _SUFFIX.fullmatch(tail) else None
+    if _is_english(head + tail):
+        return None
+    parts = all(_is_english(part) and (len(part) > 2 or part.lower() in _SHORT_WORDS) for part in (head, tail))
+    return "" if parts or _COMPOUND.fullmatch(f"{head}\n{tail}") else None
+
+
+def _is_english(word: str) -> bool:
+    words, key = _dictionary(), f'"{word.lower()}"'.encode()
+
+    def line_after(offset: int) -> bytes:
+        start = words.find(b'"', words.find(b"\n", offset))
+        return words[start : start + len(key)] if start >= 0 else b"\xff"
+
+    return line_after(bisect_left(range(len(words)), key, key=line_after)) == key
+
+
+@cache
+def _dictionary() -> bytes:
+    """pyspellchecker's English words: JSON with one sorted key on each line, searched as it is to spare parsing it."""
+    return gzip.decompress(pkgutil.get_data("spellchecker", "resources/en.json.gz") or b"")
