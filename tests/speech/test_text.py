@@ -154,6 +154,11 @@ def test_bad_text_is_refused_when_it_is_written(text, message):
         Segmenter(12, SpeechOptions()).write(text)
 
 
+def test_pauses_that_markup_hides_count_too():
+    with pytest.raises(InvalidInput, match="add up"):
+        spoken("&#91;pause:60s] " * 61)
+
+
 def test_flush_speaks_an_unfinished_sentence():
     segmenter = Segmenter(12, SpeechOptions())
     segmenter.write("Then **rest")

@@ -125,6 +125,7 @@ class Segmenter:
         self._context = ""  # the last sentences
         self._space = NOTHING  # since the last sentence
         self._said = self._paused = False
+        self._pauses = 0.0  # seconds so far
         self._items, self.finished = self._run(), False
 
     @property
@@ -199,10 +200,8 @@ class Segmenter:
         text, paused = self._unchecked + text, self._checked_pauses
         if "[" not in text and "<" not in text:
             return
-        if (end := max(text.rfind("]"), text.rfind(">")) + 1) and (
-            paused := paused + total_pause_seconds(text)
-        ) > MAX_TOTAL_PAUSE_SECONDS:
-            raise InvalidInput(f"the pauses add up to more than {MAX_TOTAL_PAUSE_SECONDS} s")
+        if end := max(text.rfind("]"), text.rfind(">")) + 1:
+            paused = _checked_total(paused + total_pause_seconds(text))
         self._unchecked, self._checked_pauses = text[end:][-LONGEST_TAG:], paused
 
     def _run(self) -> Iterator[Item | Wait | None]:
@@ -288,8 +287,9 @@ class Segmenter:
                 yield from self._read_breaks(between[0])
             elif between["pause"]:
                 yield from self._segments("sentence")
-                self._paused = True
-                yield Pause(pause_seconds(between[0]))
+                self._paused, seconds = True, pause_seconds(between[0])
+                self._pauses = _checked_total(self._pauses + seconds)  # Markup may hide a tag from `write`.
+                yield Pause(seconds)
             else:
                 yield from self._switch_voice(voice_name(between[0]))
             return True
@@ -354,3 +354,9 @@ class Segmenter:
 def _check_voices(count: int) -> None:
     if count > MAX_VOICES:
         raise InvalidInput(f"the text names more than {MAX_VOICES} voices")
+
+
+def _checked_total(seconds: float) -> float:
+    if seconds > MAX_TOTAL_PAUSE_SECONDS:
+        raise InvalidInput(f"the pauses add up to more than {MAX_TOTAL_PAUSE_SECONDS} s")
+    return seconds
