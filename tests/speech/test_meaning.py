@@ -27,6 +27,7 @@ def check(text, expected, **options):
         ("（株）トヨタは", "株，トヨタは。"),
         ("(II) Second part.", "II, Second part."),
         ("(1) Mix the flour.", "1, Mix the flour."),
+        ("(Adult) $5", "Adult, $5."),
         ("(Women only) Enter.", "Women only, Enter."),
         ("(A woman screams) Help!", "A woman screams, Help!"),
         ("(Happy birthday) John", "Happy birthday, John."),
@@ -63,7 +64,8 @@ def test_a_style_is_not(opening, style, designs):
     "text",
     ["x = 2**3", "5*-3", "2*x + a*b", "x**2 + y**2", "Dial *67 for the 5* hotel", "grade A*", "Lehrer*in, Schüler*in",
      "My blood type is O-", "P(A|B)", "handlers[0](event.data)", "a[i][j]", "_admin_@x.org", r"C:\Users\_tmp\.config",
-     "*.txt and **/*.py", "__init__.py", "List<String>", "a<b and c>d", "Use the <div> element", "|x| = 5", "#1 & more",
+     "*.txt and **/*.py", "__init__.py", "List<String>", "a<b and c>d",
+     "if a<b>c", "Use the <div> element", "|x| = 5", "#1 & more",
      "said `one' and `two'", "https://x.org/_a_/b", ">= 5", "System.Console.Write"],
 )  # fmt: skip
 def test_a_mark_that_carries_meaning_stays(text):
@@ -87,6 +89,8 @@ def test_a_mark_that_carries_meaning_stays(text):
         ("- [x] rent\n- [ ] call", "done: rent. not done: call."),
         ("I ❤️ New York. Thanks ❤️", "I love New York. Thanks."),
         ("All done ✅\n\nМолоко: ❌ Это плохо", "All done. Молоко: нет, Это плохо."),
+        ("Status: 🟢", "Status: green."),
+        ("우리는 오늘 공원에\n갔습니다.", "우리는 오늘 공원에 갔습니다."),
         ("2 ✖ 3", "2 × 3."),
         ("🈚料", "無料。"),
         ("✅ Done! 🎉 1️⃣ Rating: ⭐⭐⭐", "Done! 1 Rating: 3 stars."),
@@ -269,7 +273,8 @@ def test_normalize_is_right(language, text, expected):
 @pytest.mark.parametrize(
     ("language", "text"),
     [("en", "US$5, x², B12, v1.2, 3/4, 007, 555-1234, 2**3, 5 kg, Room 101."), ("de", "1 Brot am 3. Mai für 2,05 €."),
-     ("", "Son 25 euros."), ("", "Kapitel 12."), ("", "共1200元。"), ("", "사과 3개 주세요."), ("es", "21 casas."),
+     ("", "Son 25 euros."), ("", "Kapitel 12."), ("", "Il a 21 ans."),
+     ("", "共1200元。"), ("", "사과 3개 주세요."), ("es", "21 casas."),
      ("ru", "о 5 книгах в 1995 году."), ("tlh", "wa' 5.")],
 )  # fmt: skip
 def test_or_leaves_the_text_alone(language, text):

@@ -229,7 +229,7 @@ class Blocks(Stage):
             return True
         if _STANDS_ALONE.fullmatch(last) or _LABEL.match(words) or (first and opens_sentence(first[0])):
             return True
-        titled = all(not word[0].islower() or is_function_word(word) for word in before)
+        titled = all(word[0].isupper() or word[0].isdigit() or is_function_word(word) for word in before)
         return (
             titled
             and not before[0][0].islower()

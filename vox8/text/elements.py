@@ -63,6 +63,15 @@ class Elements:
         self._ssml = self._ssml or name == "speak"
         if not self._ssml and self._is_text(tag[2], attributes, opens, before + text[:start], text[end:] + following):
             return None, False
+        squeezed = (before + text[:start])[-1:].isalnum() and (text[end:] + following)[:1].isalnum()
+        if (
+            self._doubting
+            and opens
+            and squeezed
+            and tag[0] in ("<a>", "<b>", "<i>")
+            and f"</{tag[2]}>" not in text[end:]
+        ):
+            return None, True  # a<b>c, unless it is closed
         if name == "break" and not tag[1]:
             return piece.swap(start, end, f"[pause:{break_seconds(tag[0]):.3f}s]", ""), False
         if name == "img":

@@ -1,7 +1,7 @@
 """Which language a text is in. The model needs no telling; numbers and the choice of cloning mode do."""
 
 from vox8.text.marks import pattern
-from vox8.text.vocabulary import TELLING_WORDS, is_function_word
+from vox8.text.vocabulary import FUNCTION_WORDS, TELLING_WORDS, is_function_word
 
 _CODES = {
     "arabic": "ar", "burmese": "my", "chinese": "zh", "danish": "da", "dutch": "nl", "english": "en",
@@ -19,6 +19,7 @@ _SCRIPTS = {
     "han": pattern(r"[\p{Han}\p{Hiragana}\p{Katakana}]"),
     "other": pattern(r"[\p{L}--[\p{Latin}\p{Han}\p{Hiragana}\p{Katakana}]]"),
 }
+_OWN_SCRIPT = ("ar", "el", "he", "hi", "km", "ko", "lo", "my", "th", "vi")
 _LONGEST_RUN_OF_KANJI = 12  # A Japanese sentence with more has kana too.
 
 
@@ -61,20 +62,18 @@ def _proven(text: str, by_words: bool = True) -> str:
             return "ja"
         characters = _HAN.findall(text)
         return "zh" if len(characters) >= _LONGEST_RUN_OF_KANJI or any(map(_is_only_chinese, characters)) else ""
+    # The detector calls a guess on a few words reliable when it is not, so the small words must agree with it.
     reliable, _, likeliest = pycld2.detect(words, isPlainText=True)
-    if reliable and likeliest[0][2] >= 90:
-        return language_code(likeliest[0][1])
-    if not by_words:
-        return ""
-    guess, small = detect_language(text), set(words.lower().split())
-    if guess and any(is_function_word(word, guess) for word in small):
+    guess = language_code(likeliest[0][1]) if reliable and likeliest[0][2] >= 90 else ""
+    small = set(words.lower().split())
+    telling = {code: len(small & known) for code, known in TELLING_WORDS.items()}
+    scores = {code: len(small & known) + telling.get(code, 0) for code, known in FUNCTION_WORDS.items()}
+    best, second = sorted(scores, key=scores.__getitem__, reverse=True)[:2]
+    if guess in _OWN_SCRIPT or scores.get(guess, 0) >= max(scores[best], 1 if len(small) > 8 else 2):
         return guess
-    told = [code for code, telling in TELLING_WORDS.items() if small & telling]
-    return (
-        told[0]
-        if len(told) == 1 and (guess in ("", told[0]) or len(small & TELLING_WORDS[told[0]]) * 2 > len(small))
-        else ""
-    )
+    confirmed = best == detect_language(text) or 2 * telling.get(best, 0) > len(small)
+    enough = scores[best] > 1 or telling.get(best) or best == guess
+    return best if by_words and scores[best] > scores[second] and confirmed and enough else ""
 
 
 def _script(text: str) -> str:

@@ -83,6 +83,8 @@ def _is_style(words: str, touching: bool) -> bool:
         return unknown <= 2 * known + 2
     if touching:
         return unknown <= known + (kinds["filler"] > 0 or known > 1)
+    if known == 1 and not kinds["filler"] and kinds["speaker"] and not words.islower() and words.isascii():
+        return False  # a label, as in "(Adult) $5" or "(Speaker 1)"
     return 2 * unknown <= known
 
 

@@ -25,6 +25,7 @@ _LOVES = {
 }  # fmt: skip
 _SIGNS = dict(zip("✖✕❌➕➖➗🟰➡⬅↔", "×××+−÷=→←↔", strict=True))
 _MARKS = {"‼": "!", "⁉": "?!", "❗": "!", "❕": "!", "❓": "?", "❔": "?", "🔟": "10", "〰": "", "〽": ""}
+_COLOURS = {"🔴": "red", "🟠": "orange", "🟡": "yellow", "🟢": "green", "🔵": "blue"}
 _TICKS, _CROSSES, _HEARTS, _STARS = "✅✔✓☑", "❌❎✖✗✘✕☒", "❤♥💙💚💛💜🧡🖤🤍💖💕", "⭐🌟★"
 
 SYMBOL = rf"[{EMOJI}✓✗✘✕☐☒★\p{{Variation_Selector}}\u20e3]"
@@ -76,6 +77,8 @@ def _words(symbol: str, before: str, after: str, language: Callable[[], str]) ->
         count = sum(map(symbol.count, _STARS))
         one = before.split()[-1] == "1" if counted else count == 1
         return ("" if counted else f"{count} ") + ("★" if language() not in ("en", "") else "star" if one else "stars")
+    if first in _COLOURS and labelled and not leads_word:
+        return _COLOURS[first] if language() in ("en", "") else first
     if first in "©®™" or (symbol in "♀♂♠♣♦♥" and follows_word and before[-1] != " "):
         return first
     return _MARKS.get(first) or _enclosed(first, bool(follows_word or leads_word or labelled))

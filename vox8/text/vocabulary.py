@@ -50,13 +50,14 @@ CONNECTIVES = {code: frozenset(words.partition("|")[0].split()) for code, words 
 FUNCTION_WORDS = {code: word_set(words) - {"|"} for code, words in _WORDS.items()}
 _ANY_FUNCTION_WORD = frozenset[str]().union(*FUNCTION_WORDS.values())
 
-# Other common words that are each at home in one language, and so confirm a guess.
+# Other common words that help to confirm a guess.
 TELLING_WORDS = {
     code: word_set(words)
     for code, words in {
-        "en": "is are was were have has had you it we she they this call dial meet costs dollars years people chapter",
+        "en": "i is are was were have has had you it we she they this call dial meet costs dollars years people "
+        "chapter january february march june july october december born",
         "de": "ich er sie wir ist sind wurde wurden habe hat haben nicht geboren jahre kostet",
-        "fr": "je nous vous est sont avons ai ans pas coûte",
+        "fr": "je il elle a nous vous est sont avons ai ans pas coûte",
         "es": "tengo tiene años hay está cuesta muy",
         "it": "ho sono anni è abbiamo",
         "pt": "tenho são anos não você",
