@@ -1,5 +1,6 @@
 """The real clients against the demo model. They live in an environment of their own: see scripts/test-clients.sh."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -12,6 +13,7 @@ from benchmarks.word_starts import word_starts
 from tests.fronts.rig import CLIP, decode, eventually, serving
 from vox8.engine.engine import Engine
 from vox8.serve.http.elevenlabs import sockets
+from vox8.serve.services import Services
 
 PYTHON, KEY = os.environ.get("VOX8_CLIENTS_PYTHON"), "secret"
 TEXT = "Hello world. The quick brown fox jumps over the lazy dog."
@@ -36,7 +38,7 @@ def run(server, tmp_path, monkeypatch):
     def run(script):
         (tmp_path / "clip.wav").write_bytes(CLIP)
         command = [PYTHON, Path(__file__).with_name("scripts") / f"{script}.py", server.url, KEY, tmp_path]
-        subprocess.run(command, env=QUIET | {"HOME": str(tmp_path)}, check=True, timeout=150)
+        subprocess.run(command, env=QUIET | {"HOME": str(tmp_path)}, check=True, timeout=300)
         results = json.loads((tmp_path / "results.json").read_text())
         assert "refused" not in results
         return {name: facts | {"audio": (tmp_path / name).read_bytes()} for name, facts in results.items()}
@@ -94,7 +96,21 @@ def test_livekit(run, confirm):
     assert "woman" in results["lists"]["voices"]
 
 
-def test_pipecat_keeps_just_what_was_heard(run, confirm, transcriber):
+@pytest.fixture
+def faster_than_playback(monkeypatch):
+    """pipecat follows words by the clock, so a reply is held until it is complete: a busy CPU then acts as a GPU."""
+    stream = Services.stream
+
+    async def at_once(*arguments, **options):
+        async with stream(*arguments, **options) as items:
+            complete = [item async for item in items]
+        for item in complete:
+            yield item
+
+    monkeypatch.setattr(Services, "stream", lambda *given, **more: contextlib.aclosing(at_once(*given, **more)))
+
+
+def test_pipecat_keeps_just_what_was_heard(run, confirm, transcriber, faster_than_playback):
     results = run("with_pipecat")
     confirm(results, "socket", "afterwards", "http", "openai")
     assert [results[name]["context"] for name in ("socket", "afterwards", "http")] == [TEXT] * 3

@@ -4,8 +4,10 @@ from harness import FRAGMENTS, KEY, TEXT, URL, record
 
 # isort: split
 import aiohttp
-from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT
+from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT, APIConnectOptions
 from livekit.plugins import elevenlabs, openai
+
+PATIENT = APIConnectOptions(max_retry=0, timeout=60)  # for a loaded machine
 
 
 async def hear(name, stream):
@@ -17,7 +19,7 @@ async def hear(name, stream):
 
 
 def written(tts):
-    stream = tts.stream()
+    stream = tts.stream(conn_options=PATIENT)
     for fragment in FRAGMENTS:
         stream.push_text(fragment)
     stream.end_input()
@@ -28,7 +30,7 @@ async def main():
     async with aiohttp.ClientSession() as session:
         common = {"base_url": f"{URL}/v1", "api_key": KEY, "voice_id": "woman", "http_session": session}
         tts = elevenlabs.TTS(**common)
-        await hear("whole", tts.synthesize(TEXT))
+        await hear("whole", tts.synthesize(TEXT, conn_options=PATIENT))
         await asyncio.gather(hear("streamed", written(tts)), hear("streamed beside it", written(tts)))
         record("lists", voices=[voice.id for voice in await tts.list_voices()])
         await tts.aclose()
@@ -36,7 +38,7 @@ async def main():
         await hear("word by word", written(tts))
         await tts.aclose()
     tts = openai.TTS(base_url=f"{URL}/v1", api_key=KEY, model="vox8", voice="woman")
-    await hear("openai", tts.synthesize(TEXT))
+    await hear("openai", tts.synthesize(TEXT, conn_options=PATIENT))
     await tts.aclose()
 
 

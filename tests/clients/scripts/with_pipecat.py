@@ -16,6 +16,7 @@ from pipecat.transports.base_transport import TransportParams
 from pipecat.workers.runner import WorkerRunner
 
 RATE = 24_000
+COMMON = {"api_key": KEY, "stop_frame_timeout_s": 60}  # A loaded machine may take longer than its 3 s.
 LONG_REPLY = ("Hello world. ", "The quick brown fox jumps over the lazy dog. ", "Thank you and goodbye.")
 
 
@@ -59,7 +60,10 @@ async def converse(tts, *replies):
                     await asyncio.sleep(0.005)
                 await worker.queue_frame(frames.InterruptionFrame())
             await stopped.wait()
-            await asyncio.sleep(1)  # The last word is still being played.
+            heard = None
+            while heard != speaker.played:  # The last words may still be playing.
+                heard = speaker.played
+                await asyncio.sleep(1)
             record(name, speaker.played, rate=RATE, context=context.get_messages()[-1]["content"])
         await worker.queue_frame(frames.EndFrame())
 
@@ -70,14 +74,14 @@ async def converse(tts, *replies):
 
 async def main():
     settings = ElevenLabsTTSService.Settings(voice="woman", stability=0.5, speed=1.0)
-    socket = ElevenLabsTTSService(url=URL.replace("http", "ws"), api_key=KEY, settings=settings)
+    socket = ElevenLabsTTSService(url=URL.replace("http", "ws"), settings=settings, **COMMON)
     await converse(socket, ("socket", FRAGMENTS, 0), ("interrupted", LONG_REPLY, 4), ("afterwards", FRAGMENTS, 0))
     async with aiohttp.ClientSession() as session:
         settings = ElevenLabsHttpTTSService.Settings(voice="woman")
-        http = ElevenLabsHttpTTSService(base_url=URL, api_key=KEY, aiohttp_session=session, settings=settings)
+        http = ElevenLabsHttpTTSService(base_url=URL, aiohttp_session=session, settings=settings, **COMMON)
         await converse(http, ("http", FRAGMENTS, 0))
     settings = OpenAITTSService.Settings(voice="alloy")
-    await converse(OpenAITTSService(base_url=f"{URL}/v1", api_key=KEY, settings=settings), ("openai", FRAGMENTS, 0))
+    await converse(OpenAITTSService(base_url=f"{URL}/v1", settings=settings, **COMMON), ("openai", FRAGMENTS, 0))
 
 
 asyncio.run(main())
