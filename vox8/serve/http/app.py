@@ -1,8 +1,6 @@
 """Every route, behind the guards."""
 
-import mimetypes
 import time
-from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response, WebSocket
@@ -11,8 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
-from starlette.responses import FileResponse, JSONResponse
-from starlette.staticfiles import StaticFiles
+from starlette.responses import JSONResponse
 
 from vox8.engine.engine import Engine
 from vox8.errors import InvalidInput, Problem, Vox8Error
@@ -24,13 +21,11 @@ from vox8.serve.http.fields import OWN_MODEL, model_names
 from vox8.serve.http.guards import HEALTH_ROUTES, Guards
 from vox8.serve.http.live import Conversation
 from vox8.serve.http.options import ServerOptions
+from vox8.serve.http.page_routes import add_page
 from vox8.serve.http.speech import SPEECH_HEADERS, SpeechRoute
 from vox8.serve.http.voices import voice_routes
 from vox8.serve.model_host import ModelHost
 from vox8.serve.services import Services
-
-_PAGE = Path(__file__).with_name("page")
-_PAGE_POLICY = "default-src 'self'; media-src blob:; img-src 'self' data:; frame-ancestors 'none'"
 
 
 def create_app(services: Services, engine: Engine, options: ServerOptions, model: str) -> FastAPI:
@@ -59,12 +54,7 @@ def create_app(services: Services, engine: Engine, options: ServerOptions, model
     async def show_metrics() -> Response:
         return Response(host.metrics.render(), media_type=CONTENT_TYPE_LATEST)
 
-    @app.get("/")
-    async def page() -> Response:
-        return FileResponse(_PAGE / "index.html", headers={"Content-Security-Policy": _PAGE_POLICY})
-
-    mimetypes.add_type("text/javascript", ".js")  # Windows' registry may call it plain text, which browsers refuse.
-    app.mount("/page", StaticFiles(directory=_PAGE))
+    add_page(app, services.encoders)
     app.include_router(voice_routes(engine.voices, engine.defaults.voice))
     _add_model_lists(app, host, info)
     for kind in (Vox8Error, HTTPException, RequestValidationError, ClientDisconnect, Exception):

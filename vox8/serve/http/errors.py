@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from starlette.datastructures import Headers
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import Scope
 
 from vox8.errors import Cancelled, DeviceLost, InvalidInput, LoadError, Overloaded, TooLarge, Vox8Error
@@ -15,6 +15,7 @@ _UNAVAILABLE = (LoadError, DeviceLost, Cancelled)
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 # The challenge makes a browser ask for the key, as the password.
 _HEADERS = {401: {"WWW-Authenticate": 'Basic realm="vox8", charset="UTF-8"'}, 429: {"Retry-After": "1"}}
+_KEY_ADVICE = "This vox8 server needs its API key. Reload the page, and give the key as the password, with any name."
 _ELEVENLABS_PATHS = ("/v1/text-to-speech/", "/v1/voices", "/v2/voices")
 
 
@@ -55,8 +56,11 @@ def elevenlabs_error(error: BaseException) -> tuple[int, dict[str, Any]]:
     return refusal.status, error_body(refusal)["error"] | {"status": refusal.code}
 
 
-def error_response(error: BaseException, scope: Scope, headers: Mapping[str, str] | None = None) -> JSONResponse:
+def error_response(error: BaseException, scope: Scope, headers: Mapping[str, str] | None = None) -> Response:
     status, body = as_refusal(error).status, error_body(error)
+    if scope["path"] == "/" and "text/html" in Headers(scope=scope).get("accept", ""):  # A person reads this one.
+        reason = _KEY_ADVICE if status == 401 else f"vox8 cannot show its page: {body['error']['message']}."
+        return PlainTextResponse(reason, status, headers or _HEADERS.get(status))
     if is_elevenlabs(scope):
         status, detail = elevenlabs_error(error)
         body = {"detail": detail}
