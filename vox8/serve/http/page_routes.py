@@ -11,6 +11,7 @@ from starlette.staticfiles import StaticFiles
 
 from vox8.audio.clip import read_clip
 from vox8.audio.encode import FORMATS
+from vox8.audio.pcm import FULL_SCALE
 from vox8.errors import InvalidInput
 from vox8.serve.encoders import EncoderPool
 from vox8.text.cleanup import clean
@@ -55,7 +56,7 @@ def add_page(app: FastAPI, encoders: EncoderPool) -> None:
         pcm = np.frombuffer(body, "<i2")
         async with encoders.open(FORMATS[name], _RATE, whole=True) as call:
             for start in range(0, len(pcm), _PIECE_SAMPLES):
-                await call("feed", pcm[start : start + _PIECE_SAMPLES] / np.float32(32768))
+                await call("feed", pcm[start : start + _PIECE_SAMPLES] / FULL_SCALE)
             await call("finish")
             pieces = []
             while piece := await call("read"):
