@@ -1,5 +1,6 @@
 import re
 import shutil
+from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,7 +15,7 @@ from tests.fp8.models import runner_of, write_adapter
 from vox8.cli import main
 from vox8.errors import LoadError
 from vox8.eval.candidate import Candidate, CandidateRun, Generated, Utterance
-from vox8.eval.comparison import Comparison, Heard, Row, hear
+from vox8.eval.comparison import Comparison, Heard, Row, conclude, hear
 from vox8.eval.page import render, spectrogram
 from vox8.eval.speaker_model import SpeakerModel
 from vox8.models.interface import SegmentRequest
@@ -49,7 +50,11 @@ def test_the_command_tells_a_sound_model_from_a_scrambled_one(tmp_path, capsys):
         *("--speaker-model", write_speaker_model(tmp_path / "speaker"), "-o", tmp_path / "page.html"),
     ]
     assert main([str(word) for word in words]) == 0
-    table = {line[:32].strip(): line[32:] for line in capsys.readouterr().out.splitlines()}
+    conclusion, *printed = capsys.readouterr().out.splitlines()
+    table = {line[:32].strip(): line[32:] for line in printed}
+    assert conclusion.startswith("A gets fewer words wrong")
+    assert re.fullmatch(r"\S+% \* +\S+%", table["Word error rate"])
+    assert "*" not in table["Path"] + table["Teacher-forced error of B"] + table["GPU memory, peak"]
 
     def figures(measure):
         return [float(figure) for figure in re.findall(r"-?[0-9.]+", table[measure])]
@@ -62,6 +67,24 @@ def test_the_command_tells_a_sound_model_from_a_scrambled_one(tmp_path, capsys):
     assert all(figure > 0 for measure in ("Speed, one stream", "Host memory, peak") for figure in figures(measure))
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert page.count("data:audio/flac") == page.count("data:image/png") == 4
+    assert page.index(conclusion) < page.index("<table>")
+
+
+@pytest.mark.parametrize(
+    ("errors", "seconds", "words"),
+    [
+        (([1, 1], [1, 1]), (1, 1.05), "A and B get the same share of words wrong (10.0%), and their speeds are about"),
+        (([5, 6], [0, 1]), (1, 2), "B gets fewer words wrong (5.0% against 55.0%), by more than the spread between"),
+        (([0, 3], [2, 2]), (3, 1), "Neither gets clearly fewer words wrong (A 15.0%, B 20.0%), and B is 3.0 times as"),
+        (([0], [1]), (1, 2), "one seed cannot tell that from chance, and A is 2.0 times as fast."),
+        (([0], [10]), (1, 0), "Every take of B failed."),
+    ],
+)
+def test_the_conclusion_claims_only_what_the_figures_show(errors, seconds, words):
+    lines = [Utterance("ten words", seed) for seed in range(len(errors[0]))]
+    takes = [[Generated(tone(200), 0, each, "" if each else "failed")] * len(lines) for each in seconds]
+    runs = [CandidateRun(None, 48000, 0, 0, None, side, None) for side in takes]
+    assert words in conclude(lines, runs, [[Heard("", count, 10) for count in side] for side in errors])
 
 
 @pytest.mark.parametrize(
@@ -130,7 +153,8 @@ def test_the_listening_test_is_blind_counterbalanced_and_counted(tmp_path):
     )
     heard = [[Heard(MARKUP, 0, 1)] * 9] * 2
     path = tmp_path / "page.html"
-    path.write_text(render(Comparison(sides, lines, runs, heard, [Row("Load", ("1", "2"))])), encoding="utf-8")
+    comparison = Comparison(sides, lines, runs, heard, [Row("Load", ("2", "1"), better=1)], "B loads sooner.")
+    path.write_text(render(comparison), encoding="utf-8")
 
     flags = ["--disable-gpu", "--disable-background-networking", "--autoplay-policy=no-user-gesture-required"]
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM, args=flags) as browser:
@@ -156,3 +180,17 @@ def test_the_listening_test_is_blind_counterbalanced_and_counted(tmp_path):
         expect(page.locator("figure img").first).to_have_js_property("naturalHeight", 256)
         assert page.evaluate("window.ran") is None
         assert [url for url in fetched if not url.startswith("data:")] == [path.as_uri()]
+        expect(page.locator("td.better")).to_have_text("1 ✓")
+
+        for count, choices, verdict in (
+            (3, "000", "That is too few pairs"),
+            (8, "00======", "You chose a side in too few pairs"),
+            (8, "========", "That shows no preference"),
+        ):
+            path.write_text(render(replace(comparison, lines=lines[:count])), encoding="utf-8")
+            page.reload()
+            for choice in choices:
+                for player in ("#first", "#second"):
+                    page.eval_on_selector(player, "player => player.play()")
+                page.click(f"button[data-choice='{choice.replace('=', 'same')}']")
+            expect(page.locator("#outcome")).to_contain_text(verdict)

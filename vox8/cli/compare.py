@@ -83,10 +83,14 @@ def run(args: argparse.Namespace) -> int:
     lines = [Utterance(text, seed) for text in texts for seed in range(1, args.seeds + 1)]
     comparison = compare(sides, lines, clip, language, Transcriber(args.listener or DEFAULT_WHISPER), speakers)
 
-    table = [("", [side.label for side in sides]), *comparison.rows]
+    print(f"{comparison.conclusion}\n")
+    table = [("", [side.label for side in sides])]
+    for measure, figures, better in comparison.rows:
+        table.append((measure, [f"{figure} *" if side == better else figure for side, figure in enumerate(figures)]))
     width = max(len(values[0]) for _, values in table if len(values) == 2)
     for measure, values in table:
         print(f"{measure:32}{'   '.join(value.ljust(width) for value in values)}".rstrip())
+    print("\n* is the better figure. The teacher-forced error is how far B strays from A in one step: 0% is identical.")
     args.output.write_text(render(comparison), encoding="utf-8", errors="replace")
     print(f"Open {args.output} for the listening test and the spectrograms")
     return 0
