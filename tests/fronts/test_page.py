@@ -394,11 +394,16 @@ def test_the_microphone_is_off_whenever_nothing_is_recorded(page, voices):
     expect_microphone_off(page, 3)
 
     open_tab(page, "Clone")
+    record(page)
+    page.evaluate("Object.defineProperty(document, 'hidden', { value: true })")  # Headless tabs are never hidden.
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    expect_microphone_off(page, 4)
+
     page.evaluate("void (window.permission = new Promise((resolve) => (window.allow = resolve)))")
     press(page, "Record")
     open_tab(page, "Design")
     page.evaluate("allow()")
-    expect_microphone_off(page, 4)
+    expect_microphone_off(page, 5)
 
 
 def test_the_same_file_can_be_chosen_again_and_the_transcript_stays(page, voices):
