@@ -39,7 +39,7 @@ def test_each_mode_gives_the_asked_voice(engine, transcriber, voice, mode):
         (TEXT, {"instructions": "a man"}, "man"),
         (f"(a woman){TEXT}", {}, "woman"),
         (TEXT, {"voice": "onyx"}, "man"),
-        (f"(good morning){TEXT}", {"voice": "woman"}, "woman"),
+        (f"(cheerful){TEXT}", {"voice": "woman"}, "woman"),
         ("**Please** open 😀 the `window`", {"voice": DEMO_FOLDER / "voices/man.wav"}, "man"),
     ],
 )
