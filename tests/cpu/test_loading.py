@@ -109,3 +109,12 @@ def test_a_large_file_is_mapped_only_while_a_tensor_of_it_lives(tmp_path, monkey
     path.unlink()
     with pytest.raises(LoadError, match="cannot read b"):
         opened.take("b", 4)
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="only Linux lists a process's threads")
+def test_loading_leaves_no_openmp_workers_to_slow_the_schedulers(tiny, three_threads):
+    runner_of(tiny, quantization="auto")
+    threads = set(Path("/proc/self/task").iterdir())
+    torch.ones(2**20).exp_()
+    assert len(set(Path("/proc/self/task").iterdir()) - threads) >= 2  # They had to be started again.
+    assert torch.get_num_threads() == 3
