@@ -1,9 +1,7 @@
 import numpy as np
 import pytest
-import soundfile
 
 from vox8.eval.proof import ProofListener
-from vox8.loading.folder import DEMO_FOLDER
 
 
 @pytest.fixture
@@ -56,8 +54,8 @@ def test_missing_extra_and_wrong_words_are_found(listener, expected, heard, lang
     assert listener.differences(expected, heard, language) == found
 
 
-def test_audio_past_whispers_window_is_heard_to_its_end(listener):
-    samples, rate = soundfile.read(DEMO_FOLDER / "voices" / "woman.wav", dtype="float32")
-    text = (DEMO_FOLDER / "voices" / "woman.txt").read_text()
-    long = np.concatenate([samples, np.zeros(31 * rate - 2 * len(samples), np.float32), samples])
-    assert listener.differences(f"{text} {text}", listener.hear([long], rate, "")[0], "en") == []
+def test_audio_past_whispers_window_is_cut_in_a_silence(listener, transcriber, monkeypatch):
+    monkeypatch.setattr(transcriber, "transcribe_batch", lambda clips, *_: [str(len(clip) // 100) for clip in clips])
+    long = np.ones(4000, np.float32)
+    long[2300:2330] = 0
+    assert listener.hear([long, long[:500]], 100, "en") == ["23 16", "5"]
