@@ -588,8 +588,8 @@ def test_clone_save_and_delete_behind_a_key(browser, visit, serve, hummer):
     assert (hummer.takes[-1].mode, hummer.takes[-1].clip is not None) == ("reference", True)
     page.get_by_label("What the clip says").fill(TRANSCRIPT)
     photograph(page, "clone-dark")
-    save_as(page, "Grandma Zoë")
-    expect(page.locator("#voice")).to_have_value("Grandma Zoë")
+    save_as(page, "Grandma O'Neill (Zoë)")
+    expect(page.locator("#voice")).to_have_value("Grandma O'Neill (Zoë)")
     speak(page)
     assert hummer.takes[-1].mode == "both"
     answer(page, True)

@@ -253,10 +253,10 @@ def _name_of(path: Path) -> str:
 def _checked_name(name: str) -> str:
     name = unicodedata.normalize("NFC", name.strip())
     letters = "".join(character for character in name if not unicodedata.category(character).startswith("M"))
-    if not re.fullmatch(r"\w[\w .-]*", letters) or len(name) > _LONGEST_NAME:
+    if not re.fullmatch(r"\w[\w .'’()-]*", letters) or len(name) > _LONGEST_NAME:
         raise InvalidInput(
             f"{name!r:.80} cannot be a voice's name: use up to {_LONGEST_NAME} letters, digits, spaces, dots, "
-            "hyphens and underscores, starting with a letter or a digit"
+            "hyphens, underscores, apostrophes and parentheses, starting with a letter or a digit"
         )
     if name_key(name) in (RANDOM, DEFAULT):
         raise InvalidInput(f"the name {name!r} is reserved")
