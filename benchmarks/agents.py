@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import http.client
 import json
 import random
 import socket
@@ -164,6 +165,10 @@ async def word_times(model: Path, device: str = "auto") -> AsyncIterator[Figures
         for timestamps, label in [(None, "without"), ("word", "with")]:
             if timestamps:
                 yield {"first times, with the aligner's load, s": await _wait_for_the_aligner(address)}
+                with contextlib.closing(http.client.HTTPConnection(address)) as connection:
+                    connection.request("GET", "/v1/models")
+                    [served] = json.load(connection.getresponse())["data"]
+                yield {"aligner is on a GPU": served["aligner"] != "cpu"}
             turns = await _crowd(address, timestamps, paced=True)
             yield _percentiles(f"first audio {label} times", [turn.first for turn in turns])
             yield {f"longest stall {label} times, ms": max(turn.stall for turn in turns) * 1e3}

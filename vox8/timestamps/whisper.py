@@ -49,7 +49,9 @@ class Whisper:
             for name, weight in load_file(folder / "model.safetensors").items()
         }
         filters = melscale_fbanks(_FFT // 2 + 1, 0, RATE / 2, config["num_mel_bins"], RATE, "slaney", "slaney")
-        self._mel_filters, self._window = filters.T.to(device), torch.hann_window(_FFT, device=device)
+        self._mel_filters = filters.repeat_interleave(2, 0).to(device)  # for each bin's real and imaginary part
+        # The STFT as a GEMM, because cuFFT would plan each new length afresh.
+        self._fourier = torch.view_as_real(torch.fft.rfft(torch.hann_window(_FFT).diag())).flatten(1).to(device)
 
     def encode(self, clips: Sequence[Samples]) -> Encoded:
         """For 16 kHz clips of whole frames, which end in silence."""
@@ -65,17 +67,20 @@ class Whisper:
     def log_probabilities(self, audio: Encoded, texts: Sequence[Sequence[int]]) -> NDArray[np.float32]:
         """[batch, tokens - 1]: of each token after the first, given those before it."""
         tokens = self._padded(texts)
-        logits = F.linear(self._decode(tokens, *audio)[0][:, :-1], self._weights["decoder.embed_tokens.weight"])
-        return logits.log_softmax(-1).gather(-1, tokens[:, 1:, None])[..., 0].float().cpu().numpy()
+        rows = [  # One at a time, as a batch's logits could take a gigabyte.
+            F.linear(hidden[:-1], self._weights["decoder.embed_tokens.weight"]).log_softmax(-1).gather(1, row[1:, None])
+            for hidden, row in zip(self._decode(tokens, *audio)[0], tokens, strict=True)
+        ]
+        return torch.stack(rows)[..., 0].float().cpu().numpy()
 
     def _padded(self, rows: Sequence[Samples | Sequence[int]]) -> Tensor:
         longest = max(map(len, rows))
         return torch.from_numpy(np.stack([np.pad(row, (0, longest - len(row))) for row in rows])).to(self._device)
 
     def _encode(self, audio: Tensor, mask: Tensor) -> Tensor:
-        power = torch.stft(audio, _FFT, _HOP, window=self._window, return_complex=True)[..., :-1].abs() ** 2
-        mel = (self._mel_filters @ power).clamp(min=1e-10).log10()
-        x = ((torch.maximum(mel, mel.amax((1, 2), keepdim=True) - 8) + 4) / 4).to(self._dtype).mT
+        windows = F.pad(audio, (_FFT // 2, _FFT // 2), "reflect").unfold(1, _FFT, _HOP)[:, :-1]
+        mel = ((windows @ self._fourier).square() @ self._mel_filters).clamp(min=1e-10).log10()
+        x = ((torch.maximum(mel, mel.amax((1, 2), keepdim=True) - 8) + 4) / 4).to(self._dtype)
         for name, stride in (("encoder.conv1", 1), ("encoder.conv2", 2)):
             # As a GEMM, because cuDNN would plan each new length afresh.
             weight, bias = self._parameters(name)

@@ -65,8 +65,8 @@ def _load(model: str, device: str) -> tuple["Whisper", str]:
             for count in (1, 16):  # loads the kernels
                 align(whisper, [Clip(np.zeros(5 * RATE, np.float32), RATE, ["word"] * 15, "en")] * count)
             return whisper, device
-        except RuntimeError:  # As a rule, the speech model has left it no memory.
-            pass
+        except RuntimeError as error:  # As a rule, the speech model has left it no memory.
+            print(f"vox8: the aligner gives up {device} for the CPU: {error!s:.200}", file=sys.stderr)
     if hasattr(os, "nice"):
         os.nice(5)  # Audio comes first.
     return Whisper(folder, "cpu"), "cpu"

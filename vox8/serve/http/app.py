@@ -24,7 +24,6 @@ from vox8.serve.http.options import ServerOptions
 from vox8.serve.http.page_routes import add_page
 from vox8.serve.http.speech import SPEECH_HEADERS, SpeechRoute
 from vox8.serve.http.voices import voice_routes
-from vox8.serve.model_host import ModelHost
 from vox8.serve.services import Services
 
 
@@ -56,7 +55,7 @@ def create_app(services: Services, engine: Engine, options: ServerOptions, model
 
     add_page(app, services.encoders)
     app.include_router(voice_routes(engine.voices, engine.defaults.voice))
-    _add_model_lists(app, host, info)
+    _add_model_lists(app, services, info)
     for kind in (Vox8Error, HTTPException, RequestValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _answer_error)
     app.add_middleware(Guards, options=options, refuse_if_full=host.refuse_if_full)
@@ -71,7 +70,8 @@ def create_app(services: Services, engine: Engine, options: ServerOptions, model
     return app
 
 
-def _add_model_lists(app: FastAPI, host: ModelHost, first: RunnerInfo) -> None:
+def _add_model_lists(app: FastAPI, services: Services, first: RunnerInfo) -> None:
+    host = services.host
     created, folder = int(time.time()), first.folder
     config = read_config(folder) if (folder / "config.json").exists() else {}
 
@@ -81,7 +81,7 @@ def _add_model_lists(app: FastAPI, host: ModelHost, first: RunnerInfo) -> None:
         if is_elevenlabs(request.scope):
             return elevenlabs.model_list(info)
         model = {"id": OWN_MODEL, "object": "model", "created": created, "owned_by": OWN_MODEL}
-        running = {"family": info.family, "device": info.device, "path": info.path}
+        running = {"family": info.family, "device": info.device, "path": info.path, "aligner": services.aligner.device}
         return {"object": "list", "data": [model | running | {"fallback_reason": info.fallback_reason}]}
 
     @app.get("/v1/audio/models")
