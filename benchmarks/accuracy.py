@@ -10,7 +10,8 @@ import numpy as np
 
 from benchmarks.as_card import impersonate
 from benchmarks.upstream import follow, load_upstream
-from benchmarks.work import TEXT, Figures
+from benchmarks.work import Figures
+from vox8.eval.speed import TEXT
 from vox8.models.interface import SegmentRequest, Trace
 from vox8.models.registry import AnyLoadOptions, AnySpeechOptions, load_runner
 

@@ -21,7 +21,8 @@ from wyoming.tts import Synthesize, SynthesizeChunk, SynthesizeStart, Synthesize
 
 from benchmarks.client import listening
 from benchmarks.random_whisper import write_random_whisper
-from benchmarks.work import PATCHES, TEXT, Figures, sentences
+from benchmarks.work import PATCHES, Figures, sentences
+from vox8.eval.speed import TEXT
 from vox8.loading.folder import DEMO_FOLDER
 
 CALLERS = 32

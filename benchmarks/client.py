@@ -12,22 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter, sleep
 from types import SimpleNamespace
-from typing import NamedTuple
 
 import grpc
 
 from benchmarks.stub import backend_stub
-from benchmarks.work import PATCH_SAMPLES, PATCH_SECONDS, PATCHES, TEXT
+from benchmarks.work import PATCH_SAMPLES, PATCH_SECONDS, PATCHES
+from vox8.eval.speed import TEXT, Timing, time_stream
 from vox8.serve.grpc import wire
 
 _BYTES_A_SECOND = 2 * PATCH_SAMPLES / PATCH_SECONDS
-
-
-class Timing(NamedTuple):
-    first: float  # seconds to the first audio
-    total: float
-    audio: float  # seconds of it
-    stall: float  # the longest that a player, started at the first audio, would have been left waiting
 
 
 @dataclass
@@ -46,13 +39,12 @@ class Backend:
     async def stream(self, text: str = TEXT, delay: float = 0.0, **params: object) -> Timing:
         request = tts_request(text, params)
         await asyncio.sleep(delay)
-        start, first, audio, stall = perf_counter(), 0.0, 0.0, 0.0
-        async for reply in self.stub.TTSStream(request):
-            now = perf_counter() - start
-            first = first or now
-            stall = max(stall, now - first - audio)
-            audio += len(reply.audio) / _BYTES_A_SECOND
-        return Timing(first, perf_counter() - start, audio, stall)
+
+        async def chunk_seconds() -> AsyncIterator[float]:
+            async for reply in self.stub.TTSStream(request):
+                yield len(reply.audio) / _BYTES_A_SECOND
+
+        return await time_stream(chunk_seconds())
 
     async def whole(self, text: str = TEXT, **params: object) -> Timing:
         with tempfile.TemporaryDirectory() as folder:

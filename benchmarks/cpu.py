@@ -16,8 +16,9 @@ import torch
 from numpy.typing import NDArray
 
 from benchmarks.upstream import load_upstream
-from benchmarks.work import PATCH_SAMPLES, TEXT, Figures
+from benchmarks.work import PATCH_SAMPLES, Figures
 from vox8.engine.engine import Engine
+from vox8.eval.speed import TEXT
 from vox8.models.interface import SegmentRequest, Trace
 from vox8.models.registry import AnyLoadOptions, AnySpeechOptions, load_runner
 

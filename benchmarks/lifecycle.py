@@ -14,8 +14,9 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 from benchmarks.client import backend
-from benchmarks.served import card_memory, typical
+from benchmarks.served import card_memory
 from benchmarks.work import Figures
+from vox8.eval.speed import typical
 from vox8.serve.grpc import wire
 
 _RANK = 32  # of upstream's training recipe, which adapts the attention of both LMs and of the DiT

@@ -7,7 +7,7 @@ import random
 import subprocess
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from pathlib import Path
 from statistics import median, quantiles
 from time import perf_counter
@@ -15,8 +15,9 @@ from time import perf_counter
 import numpy as np
 import soundfile
 
-from benchmarks.client import Backend, Timing, backend, listening
-from benchmarks.work import PATCHES, STREAMS, TEXT, Figures, sentences
+from benchmarks.client import Backend, backend, listening
+from benchmarks.work import PATCHES, STREAMS, Figures, sentences
+from vox8.eval.speed import TEXT, typical
 from vox8.loading.folder import DEMO_FOLDER
 
 _REPEATS = 9
@@ -134,11 +135,6 @@ def _over_http(model: Path, kernel_cache: str) -> Figures:
         first, total = map(median, zip(*(post("/v1/audio/speech/stream") for _ in range(_REPEATS)), strict=True))
         whole = median(post("/v1/audio/speech")[1] for _ in range(_REPEATS))
     return {"HTTP first audio, ms": first, "HTTP one stream, ms": total, "HTTP one whole request, ms": whole}
-
-
-async def typical(call: Callable[[], Awaitable[Timing]]) -> Timing:
-    await call()
-    return Timing(*map(median, zip(*[await call() for _ in range(_REPEATS)], strict=True)))
 
 
 def card_memory() -> int:

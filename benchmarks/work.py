@@ -4,7 +4,6 @@ import random
 
 from vox8.loading.folder import DEMO_FOLDER
 
-TEXT = "The quick brown fox jumps over the lazy dog, and this sentence uses the reference voice today."
 PATCHES = 32
 PATCH_SECONDS = 0.16
 PATCH_SAMPLES = 7680

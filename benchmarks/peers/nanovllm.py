@@ -7,7 +7,8 @@ from statistics import median
 from time import perf_counter
 from uuid import uuid4
 
-from benchmarks.work import PATCH_SECONDS, PATCHES, STREAMS, TEXT
+from benchmarks.work import PATCH_SECONDS, PATCHES, STREAMS
+from vox8.eval.speed import TEXT
 
 
 def main(folder: str) -> None:

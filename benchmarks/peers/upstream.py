@@ -5,7 +5,8 @@ import sys
 from statistics import median
 from time import perf_counter
 
-from benchmarks.work import PATCH_SAMPLES, PATCH_SECONDS, PATCHES, STREAMS, TEXT
+from benchmarks.work import PATCH_SAMPLES, PATCH_SECONDS, PATCHES, STREAMS
+from vox8.eval.speed import TEXT
 
 _WORK = {"target_text": TEXT, "min_len": PATCHES, "max_len": PATCHES}
 

@@ -16,11 +16,14 @@ def test_flow_rows(kernels, plain, dtype):
 
 def test_guided_step(kernels, plain):
     start, velocity, guidance = torch.randn(3, 4, 64), torch.randn(3, 2, 256) + 1, torch.tensor([2.0, 1.5, 3.0])
-    results = [(start.clone(), torch.tensor([0, 2, 1])) for _ in range(2)]
-    for ops, (latents, cursors) in zip((kernels, plain), results, strict=True):
-        ops.guided_step(latents, velocity, guidance, torch.tensor([0.1, 0.3, 0.0]), cursors)
+    sizes, before = torch.tensor([[0.1, 0], [0.4, -0.1], [0, 0]]), torch.randn(3, 256)
+    before[0] = torch.nan  # What another segment left there does not count in a first move.
+    results = [(start.clone(), torch.tensor([0, 2, 1]), before.clone()) for _ in range(2)]
+    for ops, (latents, cursors, last) in zip((kernels, plain), results, strict=True):
+        ops.guided_step(latents, velocity, guidance, sizes, cursors, last)
         assert cursors.tolist() == [1, 2, 2]
         assert torch.equal(latents[1], start[1])
+        assert torch.allclose((start - latents)[2].flatten(), 0.4 * last[2] - 0.1 * before[2], atol=1e-5)
     assert relative_error(results[0][0], results[1][0]) < 1e-5
 
 

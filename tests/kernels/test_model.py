@@ -23,6 +23,10 @@ def test_the_demo_model_on_kernels_makes_the_plain_paths_first_move(kernels, pla
         for ops in (kernels, plain):
             executor = Executor(replace(model, ops=ops), 2, 64, 10)
             executor.prefill([PrefillChunk(1, prompt, range(len(prompt.tokens)))])
-            executor.solver_step(executor.load_rows([DecodeRow(1, len(prompt.tokens), noise, 2.0, 10)]))
+            executor.solver_step(
+                executor.load_rows(
+                    [DecodeRow(1, len(prompt.tokens), noise, 2.0, executor.model.schedule.runs["euler", 10])]
+                )
+            )
             moves.append(executor.latents(1).flatten().cpu().numpy() - noise)
     assert relative_error(*moves) < 0.1

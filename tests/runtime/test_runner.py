@@ -8,6 +8,7 @@ from tests.runtime.driving import TRANSCRIPT, speak
 from vox8.errors import InvalidInput
 from vox8.models.interface import SegmentRequest
 from vox8.models.registry import AnySpeechOptions
+from vox8.runtime.snapshot import SnapshotPool
 
 PCM16_STEP = 2**-15
 SHORT = AnySpeechOptions(max_steps=5)
@@ -38,11 +39,62 @@ def test_a_prompt_read_over_several_steps_gives_the_same_audio(runner, clip, mon
 def test_a_long_prompt_does_not_hold_up_a_speaking_slot(runner, clip, monkeypatch):
     monkeypatch.setattr(runner.executor, "prefill_rows", 16)
     runner.start(0, runner.prepare(SegmentRequest("Hello world.", 1)))
-    runner.start(1, runner.prepare(SegmentRequest("Hello world.", 1, clip=clip)))
+    runner.start(1, runner.prepare(SegmentRequest("Hello world.", 1, clip=clip, mode="both", transcript=TRANSCRIPT)))
     speaking, reading = runner.step([0, 1])()
     assert (len(speaking.samples), len(reading.samples)) == (7680, 0)
     runner.release(0)
     runner.release(1)
+
+
+@pytest.mark.parametrize("on_host", [False, True])
+def test_a_parked_segment_goes_on_in_another_slot_as_it_would_have(runner, clip, monkeypatch, on_host):
+    monkeypatch.setattr(runner.executor, "prefill_rows", 16)  # so that it is parked in its prefill too
+    monkeypatch.setattr(runner, "_snapshots", SnapshotPool(0 if on_host else 1 << 30))
+    take = SegmentRequest("Hello.", 1, SHORT, clip=clip, mode="both", transcript=TRANSCRIPT)
+    runner.start(slot := 0, runner.prepare(take))
+    outputs = []
+    while not (outputs and outputs[-1].end):
+        parked = runner.park(slot)
+        for tensor in runner.executor.state:
+            tensor.fill_(7)
+        runner.resume(slot := 1 - slot, parked)
+        outputs += runner.step([slot])()
+    runner.release(slot)
+    assert np.array_equal(np.concatenate([output.samples for output in outputs]), speak(runner, [take])[0][0])
+
+
+@pytest.mark.parametrize("mode", ["reference", "continuation", "both"])
+def test_a_cached_voice_skips_its_clip_and_gives_the_same_audio(runner, clip, monkeypatch, mode):
+    clip = {name: array.copy() for name, array in clip.items()}  # a voice that the cache has not seen
+    take = SegmentRequest("Hello.", 1, SHORT, clip=clip, mode=mode, transcript=TRANSCRIPT)
+    [(cold, _)] = speak(runner, [take])
+    speak(runner, [SegmentRequest("Thank you.", 2, SHORT)])
+    for graph in (runner.executor.embed, runner.executor.warm_up):
+        monkeypatch.setattr(graph, "function", pytest.fail)
+    assert np.array_equal(speak(runner, [take], first_slot=1)[0][0], cold)
+
+
+@pytest.mark.parametrize("solver", ["euler", "multistep"])
+def test_extra_solver_steps_cost_a_neighbour_nothing_and_give_the_same_audio(runner, monkeypatch, solver):
+    heavy = SegmentRequest("Hello.", 1, AnySpeechOptions(max_steps=2, inference_timesteps=30, solver=solver))
+    [(alone, _)] = speak(runner, [heavy])
+    moves, decode_step = [], runner.executor.decode_step
+    monkeypatch.setattr(runner.executor, "decode_step", lambda rows, n: moves.append(n) or decode_step(rows, n))
+    neighbour = SegmentRequest("Good morning, thank you.", 2, AnySpeechOptions(max_steps=8))
+    np.testing.assert_allclose(speak(runner, [heavy, neighbour])[0][0], alone, atol=PCM16_STEP, rtol=0)
+    assert moves == [9] * 8
+
+
+def test_the_multistep_solver_is_closer_to_a_converged_solution_than_euler(runner):
+    def trace(solver, steps, teacher=None):
+        options = AnySpeechOptions(max_steps=6, inference_timesteps=steps, solver=solver)
+        return runner.trace(SegmentRequest("Good morning.", 1, options), teacher)
+
+    converged = trace("multistep", 50)
+    euler, multistep = (
+        np.linalg.norm(trace(solver, 20, converged).patches - converged.patches) for solver in ("euler", "multistep")
+    )
+    assert multistep < euler
 
 
 def test_padding_rows_change_nothing(runner, clip, monkeypatch):

@@ -1,21 +1,27 @@
 """The scheduler over a runner whose every step waits for the test."""
 
 import threading
-from types import SimpleNamespace
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from vox8.engine.scheduler import Scheduler
 from vox8.errors import Cancelled, DeviceLost, Overloaded, RetryableError, SynthesisError
-from vox8.models.interface import StepOutput
+from vox8.models.interface import RunnerInfo, StepOutput
 
 
 class GatedRunner:
     """A prompt is a list of what each step gives: a sample's value, an `StepOutput`, or an error to raise."""
 
     def __init__(self, slots):
-        self.info, self.scripts, self.batches = SimpleNamespace(slots=slots), {}, []
+        self.info, self.scripts, self.batches = (
+            RunnerInfo("fake", Path(), 48000, 0.16, 16000, "", slots, "", ""),
+            {},
+            [],
+        )
+        self.info = replace(self.info, graph_sizes=(slots,))
         self.allowed, self.arrived = threading.Semaphore(0), threading.Semaphore(0)
 
     def start(self, slot, prompt):
@@ -97,15 +103,16 @@ def test_a_cancel_frees_the_slot_within_a_step(rig):
     assert isinstance(first.error, Cancelled)
 
 
-def test_working_ahead_waits_for_first_audio_and_leaves_room_for_a_newcomer(rig):
+def test_working_ahead_waits_for_first_audio_and_a_newcomer_goes_before_it(rig):
     runner, scheduler = rig(slots=4)
     chapter = begin(runner, scheduler, [1] * 9).request
-    for _ in range(5):
+    for _ in range(2):
         scheduler.submit(chapter, [2] * 9)
     assert runner.advance() == [1]
     assert runner.advance() == [1, 2, 2]
     scheduler.submit(scheduler.admit(), [3] * 9)
-    assert runner.advance() == [1, 2, 2, 3]
+    assert runner.advance() == [1, 3]
+    assert runner.advance() == [1, 3, 2, 2]
 
 
 def test_a_full_queue_refuses_until_a_request_closes(rig):

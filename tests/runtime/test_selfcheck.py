@@ -48,10 +48,12 @@ class NoGuidance(Ops):
 
 
 class NoZeroStar(Ops):
-    def guided_step(self, latents, velocity, guidance, sizes, cursors):
+    def guided_step(self, latents, velocity, guidance, sizes, cursors, last):
         guided, free = velocity.unbind(1)
-        latents -= (sizes[cursors, None] * (free + guidance[:, None] * (guided - free))).view_as(latents)
-        cursors += sizes[cursors] != 0
+        moved = free + guidance[:, None] * (guided - free)
+        latents -= (sizes[cursors, :1] * moved + sizes[cursors, 1:] * last.nan_to_num()).view_as(latents)
+        last.copy_(moved)
+        cursors += sizes[cursors, 0] != 0
 
 
 class NoisyAudio(Ops):

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from vox8.errors import InvalidInput, Vox8Error
 
-COMMANDS = ("say", "book", "check", "serve", "backend", "voices", "quantize", "validate", "compare")
+COMMANDS = ("say", "book", "check", "bench", "tune", "serve", "backend", "voices", "quantize", "validate", "compare")
 _SIGPIPE = 13  # Windows has no name for it.
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import cast
 
 from vox8.engine.clip_encoder import ClipEncoder
+from vox8.engine.jobs import RequestState
 from vox8.engine.pipeline import RequestPipeline
-from vox8.engine.scheduler import RequestState, Scheduler
+from vox8.engine.scheduler import Scheduler
 from vox8.engine.speaker import Resources
 from vox8.engine.speakers import Choice, RequestSpeakers
 from vox8.engine.speech import LiveSpeech, Speech

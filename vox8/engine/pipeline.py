@@ -11,13 +11,13 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from time import monotonic
 
 from vox8.audio.effects import Effects
 from vox8.audio.joiner import Joiner
 from vox8.audio.pcm import Samples
+from vox8.engine.jobs import RequestState
 from vox8.engine.retry import SegmentRetry, SegmentState, derived_seed
-from vox8.engine.scheduler import RequestState, Scheduler
+from vox8.engine.scheduler import Scheduler
 from vox8.engine.speaker import SpeakerResolver, SpeakerState
 from vox8.engine.speakers import RequestSpeakers
 from vox8.errors import Cancelled, TranscriptTooLong
@@ -62,7 +62,8 @@ class RequestPipeline:
     ) -> None:
         """Queues the first segment, so that bad input fails now. `options` have a seed."""
         self.request, self.segmenter, self.speakers, self.options = request, segmenter, speakers, options
-        self.whole = whole  # The listener plays nothing until the end.
+        request.whole, request.priority = whole, options.priority
+        request.samples_a_second = scheduler.runner.info.sample_rate * options.speed
         self.state = PipelineState.QUEUEING
         self.segments: list[Segment] = []
         self.spoken: list[TextSegment] = []  # parallel to `segments`
@@ -79,7 +80,6 @@ class RequestPipeline:
         self._output: Iterator[Samples] = iter(())  # joined, and not yet read
         self._gap: float | None = None  # seconds before the next segment, if it follows another
         self._samples = 0  # read so far, before the effects
-        self._played_by = 0.0  # when a listener will have heard them
         # Real over expected seconds.
         self._paces: dict[SpeakerResolver, deque[float]] = defaultdict(lambda: deque(maxlen=_PACES_KEPT))
         for _ in range(_OPENING_STEPS):
@@ -98,7 +98,9 @@ class RequestPipeline:
                 raise Cancelled("the request was cancelled")
             if (chunk := next(self._output, None)) is not None:
                 self._samples += len(chunk)
-                self._played_by = max(self._played_by, monotonic()) + self._seconds(len(chunk))
+                self.request.played_by = max(self.request.played_by, self._scheduler.clock()) + self._seconds(
+                    len(chunk)
+                )
                 if len(chunk := self.effects.feed(chunk)):
                     return chunk
             elif self.state is PipelineState.DRAINING and not self._queue:
@@ -142,6 +144,7 @@ class RequestPipeline:
     def _generate(self, text: TextSegment, resolver: SpeakerResolver, speaker: Speaker) -> SegmentRetry:
         seed = derived_seed(self.options.seed or 0, "segment", self._queued)
         segment = speaker.segment(text.spoken, seed, resolver.options)
+        self.request.expected = text.seconds * self.segmenter.written / max(1, text.position) / self.options.speed
         if resolver.segments == 1 and resolver.may_drop_transcript:
             segment = replace(segment, largest_text=self.segmenter.largest_segment(text))
         try:
@@ -151,10 +154,9 @@ class RequestPipeline:
 
     def _queue_ahead(self) -> None:
         """Fills the window, but only once there is audio: the first audio comes first."""
-        if self.request.has_audio and self.state is PipelineState.QUEUEING:
-            for _ in range(min(self._window - len(self._queue), _QUEUED_AT_A_TIME)):
-                if not self._queue_next():
-                    break
+        room = self._window - len(self._queue) if self.request.has_audio and self.state is PipelineState.QUEUEING else 0
+        has_more = all(self._queue_next() for _ in range(min(room, _QUEUED_AT_A_TIME)))
+        self.request.wake_each_step = has_more and room > _QUEUED_AT_A_TIME
 
     # From the head of the queue to audio
 
@@ -179,8 +181,8 @@ class RequestPipeline:
             head.start = self._samples
             if not head.text.last:
                 # A stalled reader keeps what was queued, so each request gets only its share of the slots.
-                self._window = max(2, self.info.slots // max(1, self._scheduler.stats().requests)) + 1
-        may_hold = self.whole or self._played_by - monotonic() > _SAFE_LEAD_SECONDS
+                self._window = max(2, self.info.slots // max(1, self._scheduler.open_requests)) + 1
+        may_hold = self.request.whole or self.request.played_by - self._scheduler.clock() > _SAFE_LEAD_SECONDS
         polled = head.retry.poll(may_hold, self._plausible_seconds(head), opening=not self._samples)
         if self._samples or not polled:
             self._queue_ahead()

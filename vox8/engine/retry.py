@@ -10,13 +10,12 @@ import numpy as np
 
 from vox8.audio.clip import SILENCE
 from vox8.audio.pcm import Samples
-from vox8.engine.scheduler import RequestState, Scheduler
+from vox8.engine.jobs import RequestState
+from vox8.engine.scheduler import BACKLOG_SECONDS, Scheduler
 from vox8.errors import RetryableError, Vox8Error
 from vox8.models.interface import SegmentRequest
 
 log = logging.getLogger(__name__)
-
-BACKLOG_SECONDS = 1.6  # in one chunk of audio that was made ahead, or that its listener is late for
 
 _CLEARLY_SHORTER = 0.9
 
@@ -110,7 +109,7 @@ class SegmentRetry:
         self._held, self._steps, self._samples = [], 0, 0
 
     def _collect(self, count: int) -> None:
-        chunks = [self._job.chunks.popleft() for _ in range(count)]
+        chunks = self._job.take(count)
         self._held += chunks
         self._steps, self._samples = self._steps + count, self._samples + _length(chunks)
 

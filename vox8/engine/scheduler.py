@@ -1,51 +1,29 @@
-"""Continuous batching: slots, admission and cancelling. Its thread is the only one that touches the device."""
+"""Continuous batching: slots, parking and cancelling. Its thread is the only one that touches the device."""
 
 import logging
 import threading
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from time import monotonic
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from vox8.audio.pcm import Samples
+from vox8.engine.jobs import Job, RequestState
+from vox8.engine.policy import Plan, Policy
 from vox8.engine.wakeup import Wakeup
 from vox8.errors import Cancelled, DeviceLost, Overloaded, RetryableError, SynthesisError, Vox8Error
-from vox8.models.interface import Runner, StepOutput
+from vox8.models.interface import ParkingRunner, Runner, StepOutput
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
+BACKLOG_SECONDS = 1.6  # in one chunk of audio that was made ahead, or that its listener is late for
 
-@dataclass(eq=False)
-class RequestState:
-    """The scheduler's view of one open request. `wakeup` is raised whenever one of its jobs changes."""
-
-    wakeup: Wakeup = field(default_factory=Wakeup)
-    waiting: deque["Job"] = field(default_factory=deque)
-    has_audio: bool = False  # one of its jobs has made audio
-    closed: bool = False
-
-
-@dataclass(eq=False)
-class Job:
-    """One attempt at one segment. Read `ended` before draining `chunks`: nothing is added once it is set.
-
-    A job is bounded by its slot's context and never waits for its reader, so a stalled reader holds no slot.
-    """
-
-    request: RequestState
-    prompt: Any
-    chunks: deque[Samples] = field(default_factory=deque)
-    error: Vox8Error | None = None
-    ended: bool = False
-
-    def end(self, error: Vox8Error | None = None) -> None:
-        if not self.ended:
-            self.error, self.prompt = error, None
-            self.ended = True
+_LOW_LEAD_SECONDS = 0.5  # beyond two steps: a listener with less is handed each step's audio
+_LAUNCH_SECONDS = 0.003  # that the host needs to have a step ready
+_TASK_PATIENCE = 5  # A task waits for slack at most this many times as long as it takes.
 
 
 class Stats(NamedTuple):
@@ -57,16 +35,28 @@ class Stats(NamedTuple):
 class _Launched(NamedTuple):
     jobs: list[Job]  # as they were at launch: a slot may have a new owner by the time its step is read
     read: Callable[[], Sequence[StepOutput]]
+    at: float
+
+
+class _Task(NamedTuple):
+    work: Callable[[], Any]
+    future: Future[Any]
+    since: float
 
 
 class Scheduler:
-    def __init__(self, runner: Runner, max_queue: int) -> None:
-        self.runner = runner
+    def __init__(self, runner: Runner, max_queue: int, clock: Callable[[], float] = monotonic) -> None:
+        self.runner, self.clock = runner, clock
+        self._parker = runner if isinstance(runner, ParkingRunner) else None
+        self._policy = Policy(runner.info, can_park=self._parker is not None)
         self._max_requests = runner.info.slots + max_queue
         self._changed = threading.Condition()
         self._requests: dict[RequestState, None] = {}  # in order of arrival
-        self._running: dict[int, Job] = {}
-        self._tasks: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
+        self._resident: dict[int, Job] = {}  # by slot
+        self._tasks: deque[_Task] = deque()
+        self._turn = 0.0  # advances by a step's audio at each step
+        self._read_at = self._step_seconds = 0.0  # of the last step that was read
+        self._task_seconds = 0.05  # of the last task
         self._refusal: Vox8Error | None = None
         self.lost = threading.Event()  # set when the device fails for good
         self._thread = threading.Thread(target=self._serve, name="vox8-scheduler", daemon=True)
@@ -78,7 +68,7 @@ class Scheduler:
             self.raise_if_stopped()
             if len(self._requests) >= self._max_requests:
                 raise Overloaded(f"the queue is full: {len(self._requests)} requests are open")
-            request = RequestState()
+            request = RequestState(self.runner.info.sample_rate, self._turn)
             self._requests[request] = None
             return request
 
@@ -89,7 +79,7 @@ class Scheduler:
             self.raise_if_stopped()
             if request.closed:
                 raise Cancelled("the request was cancelled")
-            request.waiting.insert(0 if urgent else len(request.waiting), job)
+            request.jobs.insert(0 if urgent else len(request.jobs), job)
             self._changed.notify()
         return job
 
@@ -98,10 +88,9 @@ class Scheduler:
         with self._changed:
             request.closed = True
             self._requests.pop(request, None)
-            for job in (*request.waiting, *self._running.values()):
-                if job.request is request:
-                    job.end(Cancelled("the request was cancelled"))
-            request.waiting.clear()
+            for job in request.jobs:
+                job.end(Cancelled("the request was cancelled"))
+            request.jobs.clear()
         Wakeup.raise_all([request.wakeup])
 
     def run_on_device(self, task: Callable[[], Result]) -> Result:
@@ -109,15 +98,19 @@ class Scheduler:
         future: Future[Result] = Future()
         with self._changed:
             self.raise_if_stopped()
-            self._tasks.append((task, future))
+            self._tasks.append(_Task(task, future, self.clock()))
             self._changed.notify()
         return future.result()
 
     def stats(self) -> Stats:
         with self._changed:
-            speaking = {job.request for job in self._running.values()}
-            waiting = sum(1 for request in self._requests if request.waiting and request not in speaking)
-            return Stats(len(self._requests), len(self._running), waiting)
+            speaking = {job.request for job in self._resident.values()}
+            waiting = sum(1 for request in self._requests if request not in speaking and request.unfinished())
+            return Stats(len(self._requests), len(self._resident), waiting)
+
+    @property
+    def open_requests(self) -> int:
+        return len(self._requests)
 
     def close(self) -> None:
         self._stop(Cancelled("the model was unloaded"))
@@ -130,45 +123,70 @@ class Scheduler:
     def _stop(self, reason: Vox8Error) -> None:
         with self._changed:
             self._refusal = self._refusal or reason
-            for job in (*self._running.values(), *(job for request in self._requests for job in request.waiting)):
+            for job in (job for request in self._requests for job in request.jobs):
                 job.end(reason)
             while self._tasks:
-                self._tasks.popleft()[1].set_exception(reason)
+                self._tasks.popleft().future.set_exception(reason)
             Wakeup.raise_all(request.wakeup for request in self._requests)
             self._changed.notify()
 
     def _serve(self) -> None:
+        """With CUDA graphs, each step is launched before the last is read, so that the GPU never waits for Python."""
         unread: _Launched | None = None
-        while self._wait_for_work(busy=unread is not None):
+        while self._wait_for_work(unread):
             try:
-                self._run_task()
-                self._fill_slots()
-                launched = self._launch()
+                with self._changed:
+                    plan = self._policy.plan(self._requests, self.clock())
+                if not plan.jobs and unread is None:
+                    self._run_task(plan)
+                launched = self._launch(self._place(plan))
+                if not self.runner.info.graph_sizes:
+                    unread, launched = launched, None
                 if unread:
                     self._deliver(unread)
                 unread = launched
+                if plan.jobs:
+                    self._run_task(plan)
             except Exception as error:
-                unread = None
                 failure = self._explain(error)
-                for job in self._running.values():
+                failed, unread = [*self._resident.values(), *(unread.jobs if unread else ())], None
+                for job in failed:
                     job.end(failure)
-                Wakeup.raise_all(job.request.wakeup for job in self._running.values())
+                Wakeup.raise_all(job.request.wakeup for job in failed)
 
-    def _wait_for_work(self, busy: bool) -> bool:
+    def _wait_for_work(self, unread: _Launched | None) -> bool:
         with self._changed:
-            while not (busy or self._refusal or self._running or self._tasks or self._next_request(Counter())):
+            if unread and unread.jobs[-1].ahead:
+                # The next step is planned as late as it can be, so that a newcomer waits for one long step, not two.
+                due = max(unread.at, self._read_at) + self._policy.times.seconds(len(unread.jobs)) - _LAUNCH_SECONDS
+                self._changed.wait_for(lambda: self._refusal or self._has_newcomer(), due - self.clock())
+            while not (unread or self._refusal or self._resident or self._tasks or self._has_jobs()):
                 self._changed.wait()
             return self._refusal is None
 
-    def _run_task(self) -> None:
+    def _has_jobs(self) -> bool:
+        return any(request.unfinished() for request in self._requests)
+
+    def _has_newcomer(self) -> bool:
+        return any(request.jobs and request.interactive and not request.started for request in self._requests)
+
+    def _run_task(self, plan: Plan) -> None:
+        """Runs one, once every listener has the slack for it."""
         with self._changed:
-            if not self._tasks:
+            started = self.clock()
+            if not self._tasks or (
+                plan.slack < 2 * self._task_seconds
+                and started - self._tasks[0].since < _TASK_PATIENCE * self._task_seconds
+            ):
                 return
-            task, future = self._tasks.popleft()
+            task = self._tasks.popleft()
+            Wakeup.raise_all(request.wakeup for request in self._requests if request.unannounced)
         try:
-            future.set_result(task())
+            task.future.set_result(task.work())
         except Exception as error:
-            future.set_exception(self._explain(error))
+            task.future.set_exception(self._explain(error))
+        self._read_at = self.clock()
+        self._task_seconds = self._read_at - started
 
     def _explain(self, error: Exception) -> Vox8Error:
         if isinstance(error, DeviceLost):
@@ -180,60 +198,92 @@ class Scheduler:
         log.error("the model failed", exc_info=error)
         return SynthesisError(f"the model failed: {error}")
 
-    def _fill_slots(self) -> None:
-        slots = self.runner.info.slots
-        with self._changed:
-            ended = [slot for slot, job in self._running.items() if job.ended]
-            for slot in ended:
-                del self._running[slot]
-            held = Counter(job.request for job in self._running.values())
-            started = []
-            for slot in range(slots):
-                if slot not in self._running:
-                    if (request := self._next_request(held)) is None:
-                        break
-                    self._running[slot] = job = request.waiting.popleft()
-                    held[request] += 1
-                    started.append((slot, job.prompt))
-        for slot in ended:
+    def _place(self, plan: Plan) -> list[Job]:
+        """Gives the planned jobs slots, and parks others where that is needed. Returns those that have one."""
+        for slot in [slot for slot, job in self._resident.items() if job.ended]:
+            del self._resident[slot]
             self.runner.release(slot)
-        for slot, prompt in started:
-            self.runner.start(slot, prompt)
+        if homeless := [job for job in plan.jobs if job.slot is None]:
+            free = [slot for slot in range(self.runner.info.slots) if slot not in self._resident]
+            if len(free) < len(homeless):
+                if self._parker is None:  # Only running frees its slots.
+                    self._seat_all(homeless, free)
+                    return list(self._resident.values())
+                free += self._park(plan, len(homeless) - len(free))
+            self._seat_all(homeless, free)
+        return [job for job in plan.jobs if job.slot is not None]
 
-    def _next_request(self, held: Counter[RequestState]) -> RequestState | None:
-        """The request that gets the next free slot: the one that holds the fewest.
+    def _park(self, plan: Plan, count: int) -> list[int]:
+        """Frees the slots of the least urgent jobs."""
+        assert self._parker is not None
+        ranks, running = {job: rank for rank, job in enumerate(plan.ranking)}, set(plan.jobs)
+        idle = [(slot, job) for slot, job in self._resident.items() if job not in running]
+        evicted = sorted(idle, key=lambda pair: ranks.get(pair[1], len(ranks)))[-count:]
+        for slot, job in evicted:
+            job.parked, job.slot = self._parker.park(slot), None
+            del self._resident[slot]
+        return [slot for slot, _ in evicted]
 
-        A second slot only works ahead of the listener, so it waits for the first audio, and leaves an eighth of the
-        slots free for newcomers.
-        """
-        slots = self.runner.info.slots
-        spare = slots - len(self._running) > max(1, slots // 8)
-        ready = (
-            request
-            for request in self._requests
-            if request.waiting and (not held[request] or (spare and request.has_audio))
-        )
-        return min(ready, key=lambda request: held[request], default=None)
+    def _seat_all(self, jobs: list[Job], slots: list[int]) -> None:
+        for job, slot in zip(jobs, slots, strict=False):
+            with self._changed:
+                if job.ended:
+                    continue
+                prompt, parked, job.parked = job.prompt, job.parked, None
+                self._resident[slot], job.slot, job.request.started = job, slot, True
+            if self._parker and parked is not None:
+                self._parker.resume(slot, parked)
+            else:
+                self.runner.start(slot, prompt)
 
-    def _launch(self) -> _Launched | None:
-        if not self._running:
+    def _launch(self, jobs: list[Job]) -> _Launched | None:
+        if not jobs:
             return None
-        return _Launched(list(self._running.values()), self.runner.step(list(self._running)))
+        self._turn += self.runner.info.step_seconds
+        started = self.clock()
+        return _Launched(jobs, self.runner.step([job.slot for job in jobs if job.slot is not None]), started)
 
     def _deliver(self, launched: _Launched) -> None:
         outputs = launched.read()
-        changed = set()
+        now, decoding, awake = self.clock(), 0, set()
+        self._step_seconds, self._read_at = now - max(launched.at, self._read_at), now
         with self._changed:
-            for job, (samples, end) in zip(launched.jobs, outputs, strict=True):
-                if job.ended or not (len(samples) or end):
+            for job, output in zip(launched.jobs, outputs, strict=True):
+                if job.ended:
                     continue
-                changed.add(job.request.wakeup)
-                if not np.isfinite(samples).all():
-                    job.end(RetryableError("the model produced non-finite audio"))
-                    continue
-                if len(samples):
-                    job.chunks.append(samples)
-                    job.request.has_audio = True
-                if end:
-                    job.end(RetryableError("the model did not stop speaking") if end == "runaway" else None)
-        Wakeup.raise_all(changed)
+                decoding += job.made > 0
+                request, had_audio = job.request, job.request.has_audio
+                _append(job, output)
+                if job.ended:
+                    request.turn = self._turn
+                if job.ended or request.has_audio != had_audio:
+                    awake.add(request)
+            awake.update(request for request in self._requests if self._is_due(request, now))
+            for request in awake:
+                request.unannounced = 0.0
+        Wakeup.raise_all(request.wakeup for request in awake)
+        if 4 * decoding >= 3 * len(launched.jobs):  # Otherwise it was mostly a prefill.
+            self._policy.times.record(len(launched.jobs), self._step_seconds)
+
+    def _is_due(self, request: RequestState, now: float) -> bool:
+        """Whether to wake its reader. Each chunk costs the host the same, so the further ahead, the larger they are."""
+        if request.wake_each_step or request.whole:
+            return request.wake_each_step
+        lead = request.played_by - now - 2 * self._step_seconds
+        if lead < _LOW_LEAD_SECONDS:
+            return any(job.chunks for job in request.jobs)
+        return request.unannounced >= min(BACKLOG_SECONDS, lead / 2)
+
+
+def _append(job: Job, output: StepOutput) -> None:
+    samples, end = output
+    if len(samples):
+        if not np.isfinite(samples).all():
+            job.end(RetryableError("the model produced non-finite audio"))
+            return
+        job.chunks.append(samples)
+        job.made, job.request.has_audio = job.made + len(samples), True
+        if not job.ahead:
+            job.request.unannounced += len(samples) / job.request.samples_a_second
+    if end:
+        job.end(RetryableError("the model did not stop speaking") if end == "runaway" else None)

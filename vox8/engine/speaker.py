@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from vox8.audio.pcm import Samples
 from vox8.engine.clip_encoder import ClipEncoder
+from vox8.engine.jobs import RequestState
 from vox8.engine.retry import SegmentRetry, SegmentState, derived_seed
-from vox8.engine.scheduler import RequestState, Scheduler
+from vox8.engine.scheduler import Scheduler
 from vox8.errors import InvalidInput
 from vox8.models.interface import CloneMode, SegmentRequest
 from vox8.settings import SpeechOptions

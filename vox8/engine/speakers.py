@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 
-from vox8.engine.scheduler import RequestState
+from vox8.engine.jobs import RequestState
 from vox8.engine.speaker import Resources, SpeakerResolver
 from vox8.settings import SpeechOptions
 from vox8.text.segmenter import TextSegment

@@ -14,7 +14,7 @@ from vox8.audio.effects import Effects
 from vox8.audio.encode import format_of
 from vox8.audio.pcm import Samples
 from vox8.engine.pipeline import PipelineState, RequestPipeline
-from vox8.engine.retry import BACKLOG_SECONDS
+from vox8.engine.scheduler import BACKLOG_SECONDS
 from vox8.engine.wakeup import Wakeup
 from vox8.request import SpokenSegment
 from vox8.settings import SpeechOptions
@@ -67,7 +67,7 @@ class Speech:
 
     def samples(self) -> Samples:
         """Waits for the rest of the audio and joins it."""
-        self._pipeline.whole = True
+        self._pipeline.request.whole = True
         return np.concatenate([np.zeros(0, np.float32), *self])
 
     def save(self, path: str | Path) -> None:
@@ -75,7 +75,7 @@ class Speech:
 
         It is resampled if the format cannot hold `sample_rate`.
         """
-        self._pipeline.whole = True
+        self._pipeline.request.whole = True
         with self:
             audio_format = format_of(Path(path))
             rate = audio_format.nearest_rate(self.sample_rate)

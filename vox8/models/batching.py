@@ -2,11 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from vox8.models.interface import NO_OUTPUT, RunnerInfo, StepOutput
 from vox8.runtime.device import memory_by_purpose, working_on
+from vox8.runtime.snapshot import Snapshot, SnapshotPool
+
+_PARKED_SHARE = 16  # Parked segments may take this fraction of the slots' memory again, on the device.
 
 
 class PrefillChunk(NamedTuple):
@@ -45,23 +48,31 @@ class BatchedRunner(ABC, Generic[Progress]):
     """The part of `Runner` that is the same for every family with an executor."""
 
     def __init__(self, executor: Any, info: RunnerInfo) -> None:
-        self.executor, self.info, self._device = executor, info, executor.model.device
-        self._slots: dict[int, Progress] = {}  # in order of arrival
+        self.executor, self._device, graph = executor, executor.model.device, executor.decode_graph
+        self.info = replace(info, graph_sizes=tuple(graph.sizes) if graph.captured else ())
+        self._slots: dict[int, Progress] = {}
+        self._snapshots = SnapshotPool(executor.slot_bytes // _PARKED_SHARE)
 
     def start(self, slot: int, prompt: Any) -> None:
         self._slots[slot] = self._new_progress(prompt)
+
+    def park(self, slot: int) -> tuple[Progress, Snapshot]:
+        progress = self._slots.pop(slot)
         with working_on(self._device):
-            self.executor.reset(slot, prompt)
+            return progress, self._snapshots.take(self.executor.slot_views(slot, progress.position))
+
+    def resume(self, slot: int, parked: tuple[Progress, Snapshot]) -> None:
+        self._slots[slot], snapshot = parked
+        with working_on(self._device):
+            snapshot.restore(self.executor.slot_views(slot, self._slots[slot].position))
 
     def step(self, slots: Sequence[int]) -> Callable[[], Sequence[StepOutput]]:
         with working_on(self._device):
-            self._prefill()
+            self._prefill(slots)
             decoding = {slot: each for slot in slots if 0 <= (each := self._slots[slot]).decoded < each.prompt.limit}
             if not decoding:
                 return lambda: [NO_OUTPUT] * len(slots)
             wait = self._decode(decoding)
-        for progress in decoding.values():
-            progress.position += 1
 
         def read() -> list[StepOutput]:
             with working_on(self._device):
@@ -81,15 +92,22 @@ class BatchedRunner(ABC, Generic[Progress]):
 
     @abstractmethod
     def _decode(self, decoding: Mapping[int, Progress]) -> Callable[[], list[StepOutput]]:
-        """Launches a decode step, and returns a function that waits for it."""
+        """Launches a decode step, advances the positions, and returns a function that waits for the step."""
 
-    def _prefill(self) -> None:
+    def _open(self, slot: int, progress: Progress) -> int:
+        """Readies a slot for its prefill. Returns how many positions that had to run."""
+        self.executor.reset(slot, progress.prompt)
+        return 0
+
+    def _prefill(self, slots: Sequence[int]) -> None:
         """Chunked prefill: a step takes a bounded number of positions, so that newcomers never stall the streams."""
         chunks, room = [], self.executor.prefill_rows
-        for slot, progress in self._slots.items():
-            if (count := min(-progress.decoded, room)) > 0:
+        for slot in slots:
+            if (progress := self._slots[slot]).decoded < 0 < room:
+                spent = 0 if progress.position else self._open(slot, progress)
+                count = min(-progress.decoded, room)
                 chunks.append(PrefillChunk(slot, progress.prompt, range(progress.position, progress.position + count)))
                 progress.position += count
-                room -= count
+                room -= count + spent
         if chunks:
             self.executor.prefill(chunks)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +50,7 @@ class RunnerInfo:
     clone_modes: tuple[CloneMode, ...] = ("reference", "continuation", "both")
     takes_style: bool = True
     segment_seconds: float = 12.0  # Cloned speech is reported to distort from about 20 s, or 100 Chinese characters.
+    graph_sizes: tuple[int, ...] = ()  # the batch sizes of its CUDA graphs, with which `step` returns at once
 
 
 class StepOutput(NamedTuple):
@@ -85,13 +86,24 @@ class Runner(Protocol):
     def step(self, slots: Sequence[int]) -> Callable[[], Sequence[StepOutput]]:
         """Launches one step and returns a function that waits for it and gives one output for each slot.
 
-        The next step may be launched before this one is read, so a slot may be stepped once past its end.
+        The slots come most urgent first, and others keep their state. With CUDA graphs, the next step is launched
+        before this one is read, so a slot may be stepped once past its end.
         """
 
     def release(self, slot: int) -> None: ...
 
     def memory(self) -> Mapping[str, int]:
         """Bytes held, by purpose."""
+
+
+@runtime_checkable
+class ParkingRunner(Protocol):
+    """A runner whose slots can be given up in the middle of a segment, which later goes on exactly as it would have."""
+
+    def park(self, slot: int) -> Any:
+        """Frees the slot, and returns its state for `resume`."""
+
+    def resume(self, slot: int, parked: Any) -> None: ...
 
 
 class Family(NamedTuple):

@@ -78,6 +78,10 @@ class Ops:
             return (self.cached_attention(normed, heads, cache, rows).view(q.shape) * gates).flatten(1).to(self.dtype)
         q, k, v = self._split_heads(qkv, heads, rows.positions)
         cache[rows.starts + rows.positions] = torch.stack([k, v], 1)
+        return self._attend_to_cache(q, cache, rows).flatten(1)
+
+    def _attend_to_cache(self, q: Tensor, cache: Tensor, rows: CacheRows) -> Tensor:
+        """[rows, heads, dim] -> the same."""
         attended, row = torch.empty_like(q), 0
         for start, run in groupby(zip(*torch.stack(rows[:2]).tolist(), strict=True), key=lambda pair: pair[0]):
             positions = [position for _, position in run]
@@ -87,7 +91,7 @@ class Ops:
             queries = q[these].transpose(0, 1)[None]
             result = _attend(queries, keys, values, visible)
             attended[these], row = result[0].transpose(0, 1), these.stop
-        return attended.flatten(1)
+        return attended
 
     def flow_rows(
         self, context: Tensor, slots: Tensor, times: Tensor, cursors: Tensor, latents: Tensor, project: Linear
@@ -105,16 +109,21 @@ class Ops:
         rows[:, 1, : known.shape[1] - frames] = 0
         return rows
 
-    def guided_step(self, latents: Tensor, velocity: Tensor, cfg_value: Tensor, sizes: Tensor, cursors: Tensor) -> None:
-        """One Euler step of `sizes[cursor]` in place, along velocities [batch, 2, values] with and without conditions.
+    def guided_step(
+        self, latents: Tensor, velocity: Tensor, cfg_value: Tensor, sizes: Tensor, cursors: Tensor, last: Tensor
+    ) -> None:
+        """One solver move in place, along velocities [batch, 2, values] with and without conditions.
 
-        The unconditioned one is first scaled to fit the other (CFG-Zero*). A cursor moves on until its size is zero.
+        The unconditioned one is first scaled to fit the other (CFG-Zero*). `sizes[cursor]` weighs the guided velocity
+        and the `last` one [batch, values], which it then replaces. A cursor moves on until its size is zero.
         """
         guided, free = velocity.unbind(1)
         free = free * (guided * free).sum(1, keepdim=True) / (free.square().sum(1, keepdim=True) + 1e-8)
-        size = sizes[cursors]
-        latents -= (size[:, None] * (free + cfg_value[:, None] * (guided - free))).view_as(latents)
-        cursors += size != 0
+        guided = free + cfg_value[:, None] * (guided - free)
+        size, last_size = sizes[cursors, :, None].unbind(1)
+        latents -= (size * guided + (last_size * last).where(last_size != 0, 0)).view_as(latents)
+        last.copy_(guided)
+        cursors += size[:, 0] != 0
 
     def convolve(self, x: Tensor, conv: Convolution, past: Tensor, future: Tensor) -> Tensor:
         """One causal convolution. `past` [batch, history, channels] precedes `x`; the next goes to `future`."""
@@ -149,10 +158,27 @@ class Ops:
         return q, k, v.to(self.dtype)
 
 
+class CapturableOps(Ops):
+    """The plain ops with a decode step that never reads a tensor on the host, so that a CUDA graph can hold it."""
+
+    def __init__(self, dtype: torch.dtype, context: int, device: torch.device) -> None:
+        super().__init__(dtype)
+        self._positions = torch.arange(context, device=device)
+
+    def _attend_to_cache(self, q: Tensor, cache: Tensor, rows: CacheRows) -> Tensor:
+        if not rows.one_per_sequence:
+            return super()._attend_to_cache(q, cache, rows)
+        # Each row gathers a whole context. Past its end it repeats its last entry, as the cache may hold NaN there.
+        last = rows.positions[:, None]
+        keys, values = cache[rows.starts[:, None] + self._positions.minimum(last)].permute(2, 0, 3, 1, 4)
+        grouped = q.unflatten(1, (keys.shape[1], -1))  # A KV head's query heads stand in for a sequence.
+        return _attend(grouped, keys, values, (self._positions <= last)[:, None, None]).flatten(1, 2)
+
+
 def _attend(q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None = None) -> Tensor:
     # Not cuDNN's, which would build a kernel for each new length.
     with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
-        return F.scaled_dot_product_attention(q, k, v, visible, enable_gqa=True)
+        return F.scaled_dot_product_attention(q, k, v, visible, enable_gqa=q.shape[1] != k.shape[1])
 
 
 def _normed(x: Tensor, norm: Norm) -> Tensor:

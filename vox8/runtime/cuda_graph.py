@@ -26,6 +26,10 @@ class BucketedGraph:
         self.sizes = sorted(set(sizes))
         self._graphs: dict[int, torch.cuda.CUDAGraph] = {}
 
+    @property
+    def captured(self) -> bool:
+        return bool(self._graphs)
+
     def bucket_for(self, rows: int) -> int:
         return self.sizes[bisect.bisect_left(self.sizes, rows)] if self._graphs or self._padded else rows
 

@@ -17,6 +17,10 @@ log = logging.getLogger(__name__)
 
 def choose_device(name: str) -> torch.device:
     """The device for the `device` option. `auto` never picks a GPU that this torch has no code for."""
+    if name == "mps":
+        if not torch.backends.mps.is_available():
+            raise LoadError(f"device mps was asked for, but torch {torch.__version__} finds no Apple GPU")
+        return torch.device(name)
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
     if not torch.cuda.is_available():
@@ -61,7 +65,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def device_name(device: torch.device) -> str:
-    return torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
 
 def memory_by_purpose(device: torch.device, slot_bytes: int) -> dict[str, int]:
@@ -92,12 +96,12 @@ def working_on(device: torch.device) -> Iterator[None]:
 def upload(target: Tensor, values: NDArray[np.generic] | Tensor) -> None:
     """Fills the first rows of `target`. A copy from pageable memory could wait for the step in flight."""
     source = torch.as_tensor(values)
-    target[: len(source)].copy_(source.pin_memory() if target.is_cuda else source, non_blocking=True)
+    target[: len(source)].copy_(source.pin_memory() if target.is_cuda else source, non_blocking=target.is_cuda)
 
 
 def download(source: Tensor) -> Callable[[], NDArray[np.float32]]:
     """Starts a copy of `source` as it is now, and returns a function that waits for it."""
-    copy = source.to("cpu", non_blocking=True, copy=True)
+    copy = source.to("cpu", non_blocking=source.is_cuda, copy=True)
     done = torch.cuda.current_stream().record_event() if source.is_cuda else None
 
     def wait() -> NDArray[np.float32]:

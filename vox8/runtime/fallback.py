@@ -4,6 +4,7 @@ import gc
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 import torch
@@ -22,6 +23,8 @@ PLAIN = "plain PyTorch"
 
 def first_working_path(device: torch.device, build: Callable[["GpuInfo"], Built]) -> tuple[Built | None, str, str]:
     """The first result of `build`, which checks its own work; the path's name; and why a faster one failed."""
+    if torch.version.hip:
+        return None, PLAIN, "the kernels are for NVIDIA cards, and this torch is built for ROCm"
     if not has_bfloat16(device):
         return None, PLAIN, "the kernels need a card of compute capability 8.0 or more"
     try:
@@ -32,13 +35,22 @@ def first_working_path(device: torch.device, build: Callable[["GpuInfo"], Built]
     paths = {gpu: "Triton kernels"}
     paths.setdefault(replace(gpu, has_pdl=False, has_fp8=False), "basic Triton kernels")
     for features, path in paths.items():
-        try:
-            with working_on(device):
-                return build(features), path, reason
-        except SynthesisError:  # Out of memory, or a lost device: the next path would fare no better.
-            raise
-        except Exception as error:  # Compilers, drivers and graph capture fail in many ways.
-            log.debug("%s failed", path, exc_info=True)
-            reason = reason or f"the tuned path failed: {' '.join(str(error).split())[-300:]}"
-        gc.collect()
+        built, failure = attempt(device, partial(build, features))
+        if built is not None:
+            return built, path, reason
+        reason = reason or f"the tuned path failed: {failure}"
     return None, PLAIN, reason
+
+
+def attempt(device: torch.device, build: Callable[[], Built]) -> tuple[Built | None, str]:
+    """What `build` gives, or else why it failed."""
+    try:
+        with working_on(device):
+            return build(), ""
+    except SynthesisError:  # Out of memory, or a lost device: the next path would fare no better.
+        raise
+    except Exception as error:  # Compilers, drivers and graph capture fail in many ways.
+        log.debug("a path failed", exc_info=True)
+        failure = " ".join(str(error).split())[-300:]
+    gc.collect()
+    return None, failure

@@ -69,3 +69,8 @@ def cached_until_changed(read: Callable[[Path], Value], size: int) -> Callable[[
         return cached(path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
     return get
+
+
+def data_folder() -> Path:
+    """Where this user's voices and tiles are kept."""
+    return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "vox8").expanduser()

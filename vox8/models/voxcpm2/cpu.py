@@ -2,7 +2,6 @@
 
 import gc
 import logging
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,6 @@ from vox8.models.voxcpm2.prompt import PromptBuilder
 from vox8.models.voxcpm2.read import read_model
 from vox8.models.voxcpm2.weights import Precision
 from vox8.nn.convolutions import ConvolutionChain
-from vox8.nn.transformer import Transformer
 from vox8.ops.cpu import CpuOps
 from vox8.ops.cpu_gemm import int8_library
 from vox8.ops.onednn import OneDnnOps
@@ -129,17 +127,8 @@ def _on_cpu_ops(model: Model) -> Model:
 def _check(model: Model, rounder: _Rounder, prompts: PromptBuilder, layout: tuple[int, int, int]) -> None:
     """Checks each stack's first layer against float32. The others run the same kernels, and would take a minute."""
     slots, context, solver_steps = layout
-    tuned = Executor(_first_layers(model, lambda linear: linear), min(slots, _CHECKED_SLOTS), context, solver_steps)
-    reference = replace(_first_layers(model, rounder.widened), ops=OneDnnOps(model.ops.dtype))
+    tuned = Executor(
+        replace(model, weights=model.weights.first_layers()), min(slots, _CHECKED_SLOTS), context, solver_steps
+    )
+    reference = replace(model, weights=model.weights.first_layers(rounder.widened), ops=OneDnnOps(model.ops.dtype))
     selfcheck.check(tuned, reference, prompts, solver_steps)
-
-
-def _first_layers(model: Model, convert: Callable[[Linear], Linear]) -> Model:
-    def cut(stack: Transformer) -> Transformer:
-        layer = stack.layers[0]
-        qkv, out, gate_up, down = map(convert, (layer.qkv, layer.out, layer.gate_up, layer.down))
-        return replace(stack, layers=[layer._replace(qkv=qkv, out=out, gate_up=gate_up, down=down)])
-
-    whole = model.weights
-    base_lm, residual_lm, encoder, dit = map(cut, (whole.base_lm, whole.residual_lm, whole.encoder, whole.dit))
-    return replace(model, weights=replace(whole, base_lm=base_lm, residual_lm=residual_lm, encoder=encoder, dit=dit))

@@ -79,14 +79,16 @@ class Model:
         state.flow_context[slots] = torch.cat(context, 1)
         state.stop_margin[slots] = (F.silu(stop) * weights.stop_direction).sum(1)
 
-    def solver_step(self, state: State, latents: Tensor, cfg_value: Tensor, cursors: Tensor, slots: Tensor) -> None:
-        """One solver step, in place, on `latents` [rows, frames, latent] and their `cursors` into the schedule."""
+    def solver_step(
+        self, state: State, latents: Tensor, cfg_value: Tensor, cursors: Tensor, slots: Tensor, last: Tensor
+    ) -> None:
+        """One solver step, in place, on `latents` [rows, frames, latent], their `cursors` and their `last` velocity."""
         ops, weights, schedule = self.ops, self.weights, self.schedule
         rows = ops.flow_rows(state.flow_context, slots, schedule.times, cursors, latents, weights.dit_in)
         length = rows.shape[2]
         hidden = weights.dit.run_local(ops, rows.flatten(0, 1), slice(length - latents.shape[1], length))
         velocity = ops.linear(hidden, weights.dit_out).view(len(latents), 2, -1)
-        ops.guided_step(latents, velocity, cfg_value, schedule.sizes, cursors)
+        ops.guided_step(latents, velocity, cfg_value, schedule.sizes, cursors, last)
 
     def vocode(self, state: State, latents: Tensor, slots: Tensor) -> Tensor:
         """[rows, frames, latent] -> [rows, samples], going on from each slot's earlier audio."""

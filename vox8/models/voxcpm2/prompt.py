@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
+from torch import Tensor
 
 from vox8.errors import InvalidInput, LoadError, TranscriptTooLong
-from vox8.models.flow_options import FlowOptions
 from vox8.models.interface import SegmentRequest
 from vox8.models.voxcpm2.config import Config
+from vox8.models.voxcpm2.options import VoxCPM2Options
 from vox8.text.duration import expected_seconds
 
 SPEECH_START, REFERENCE_START, REFERENCE_END = 101, 103, 104
@@ -31,7 +32,11 @@ class Prompt:
     limit: int  # patches
     cut_by_caller: bool  # reaching `limit` is what was asked for, not a runaway
     seed: int
-    options: FlowOptions
+    options: VoxCPM2Options
+    # The voice's own arrays, which key its cache. The reference opens the prompt, and the continued clip ends it.
+    reference: NDArray[np.float32] | None = None
+    continued: NDArray[np.float32] | None = None
+    continued_embeddings: Tensor | None = None  # [patches, LM width], once the cache has given them
 
 
 class PromptBuilder:
@@ -52,7 +57,7 @@ class PromptBuilder:
         return ids
 
     def build(self, segment: SegmentRequest) -> Prompt:
-        options, mode = FlowOptions.of(segment.options), segment.mode if segment.clip else None
+        options, mode = VoxCPM2Options.of(segment.options), segment.mode if segment.clip else None
         continued = mode in ("continuation", "both")
         text = (
             (segment.transcript if continued else "") + (f"({segment.style})" if segment.style else "") + segment.text
@@ -61,13 +66,12 @@ class PromptBuilder:
             tokens = [*self.token_ids(text), SPEECH_START]
         except TypeError:
             raise InvalidInput("the text is not valid Unicode") from None
-        clips = []
-        if mode in ("reference", "both"):
-            clips.append(self._clip(segment, "reference"))
-            tokens = [REFERENCE_START, *[AUDIO] * len(clips[-1]), REFERENCE_END, *tokens]
-        if continued:
-            clips.append(self._clip(segment, "continuation"))
-            tokens += [AUDIO] * len(clips[-1])
+        reference = self._clip(segment, "reference") if mode in ("reference", "both") else None
+        tail = self._clip(segment, "continuation") if continued else None
+        if reference is not None:
+            tokens = [REFERENCE_START, *[AUDIO] * len(reference), REFERENCE_END, *tokens]
+        if tail is not None:
+            tokens += [AUDIO] * len(tail)
 
         spoken, room = len(self.token_ids(segment.text)), self._context - len(tokens)
         cap = options.runaway_patches(expected_seconds(segment.text), spoken, self._patch_seconds)
@@ -91,9 +95,9 @@ class PromptBuilder:
         limit = min(cap, room, options.max_steps or cap)
         ids = np.array(tokens, np.int64)
         patches = np.zeros((len(ids), self._config.patch_values), np.float32)
-        if clips:
+        if clips := [clip for clip in (reference, tail) if clip is not None]:
             patches[ids == AUDIO] = np.concatenate(clips)
-        return Prompt(ids, patches, limit, limit == options.max_steps, segment.seed, options)
+        return Prompt(ids, patches, limit, limit == options.max_steps, segment.seed, options, reference, tail)
 
     def _clip(self, segment: SegmentRequest, name: str) -> NDArray[np.float32]:
         patches = (segment.clip or {}).get(name, np.zeros(0, np.float32))

@@ -9,10 +9,12 @@ import torch
 from vox8.audio.pcm import Samples
 from vox8.errors import InvalidInput
 from vox8.models.batching import BatchedRunner, SlotProgress
-from vox8.models.interface import ClipFeatures, RunnerInfo, SegmentRequest, StepOutput, Trace
+from vox8.models.interface import NO_OUTPUT, ClipFeatures, RunnerInfo, SegmentRequest, StepOutput, Trace
 from vox8.models.voxcpm2.executor import DecodeRow, Executor
 from vox8.models.voxcpm2.prompt import WARM_UP_PATCHES, Prompt, PromptBuilder
+from vox8.models.voxcpm2.voice_cache import VoiceCache
 from vox8.runtime.device import working_on
+from vox8.runtime.snapshot import Snapshot
 
 _FEWEST_PATCHES = 4  # an earlier stop flag is ignored, as upstream ignores it
 
@@ -20,11 +22,15 @@ _FEWEST_PATCHES = 4  # an earlier stop flag is ignored, as upstream ignores it
 @dataclass(kw_only=True)
 class _Progress(SlotProgress):
     random: np.random.Generator  # the segment's own, so that a batch never changes its noise
+    moves: range  # of the schedule, for each patch
+    unfinished: DecodeRow | None = None  # a patch that needs more moves than its decode step made
 
     def next_row(self, slot: int) -> DecodeRow:
+        if self.unfinished:
+            return self.unfinished._replace(slot=slot)
         options = self.prompt.options
         noise = self.random.standard_normal(self.prompt.patches.shape[1], np.float32) * np.float32(options.temperature)
-        return DecodeRow(slot, self.position, noise, options.cfg_value, options.inference_timesteps)
+        return DecodeRow(slot, self.position, noise, options.cfg_value, self.moves)
 
 
 class VoxCPM2Runner(BatchedRunner[_Progress]):
@@ -32,7 +38,7 @@ class VoxCPM2Runner(BatchedRunner[_Progress]):
 
     def __init__(self, executor: Executor, prompts: PromptBuilder, info: RunnerInfo) -> None:
         super().__init__(executor, info)
-        self.prompts = prompts
+        self.prompts, self._voices = prompts, VoiceCache(executor)
 
     def encode_clip(self, samples: Samples) -> ClipFeatures:
         """The clip's patches, padded at the end as a reference and at the start for continuation."""
@@ -60,13 +66,13 @@ class VoxCPM2Runner(BatchedRunner[_Progress]):
         progress, patches, stops = self._slots[0], [], []
         with working_on(self._device):
             while progress.decoded < 0:
-                self._prefill()
+                self._prefill([0])
             for index in range(
                 min(len(teacher.patches), executor.context - progress.position) if teacher else prompt.limit
             ):
                 size = executor.load_rows([progress.next_row(0)])
                 progress.position += 1
-                for _ in executor.model.schedule.runs[prompt.options.inference_timesteps]:
+                for _ in progress.moves:
                     executor.solver_step(size)
                 latents = executor.latents(size)[0].view(-1)
                 patches.append(latents.to("cpu", copy=True).numpy())
@@ -80,12 +86,26 @@ class VoxCPM2Runner(BatchedRunner[_Progress]):
         return Trace(np.stack(patches), np.array(stops))
 
     def _new_progress(self, prompt: Prompt) -> _Progress:
-        return _Progress(prompt, len(prompt.tokens), random=np.random.default_rng(prompt.seed))
+        moves = self.executor.model.schedule.runs[prompt.options.solver, prompt.options.inference_timesteps]
+        return _Progress(prompt, len(prompt.tokens), random=np.random.default_rng(prompt.seed), moves=moves)
+
+    def _open(self, slot: int, progress: _Progress) -> int:
+        progress.prompt, progress.position, spent = self._voices.open(slot, progress.prompt)
+        return spent
 
     def _decode(self, decoding: Mapping[int, _Progress]) -> Callable[[], list[StepOutput]]:
-        wait = self.executor.decode_step([progress.next_row(slot) for slot, progress in decoding.items()])
-        launched = [(progress.prompt, progress.decoded + 1) for progress in decoding.values()]
-        return lambda: [_output(row, *each) for row, each in zip(wait(), launched, strict=True)]
+        """A row that asks for more solver steps than the others spreads them over several decode steps."""
+        executor, rows = self.executor, [progress.next_row(slot) for slot, progress in decoding.items()]
+        fewest = min(len(progress.moves) for progress in decoding.values())
+        moves = min(max(len(row.moves) for row in rows), max(executor.usual_moves, fewest))
+        wait, launched = executor.decode_step(rows, moves), []
+        for index, (row, progress) in enumerate(zip(rows, decoding.values(), strict=True)):
+            if rest := row.moves[moves:]:
+                progress.unfinished = row._replace(moves=rest, carried=Snapshot(executor.solver_views(index)))
+            else:
+                progress.unfinished, progress.position = None, progress.position + 1
+            launched.append(None if rest else (progress.prompt, progress.decoded))
+        return lambda: [_output(row, *each) if each else NO_OUTPUT for row, each in zip(wait(), launched, strict=True)]
 
 
 def _output(result: Samples, prompt: Prompt, patches: int) -> StepOutput:

@@ -33,7 +33,7 @@ class Tolerances(NamedTuple):
 
     clip_encoder: float = 0.1  # The latents of silence are small, and float16 rounds them coarsely.
     vocoder: float = 0.04
-    solver_ends: float = 0.02  # the DiT's input rows, and the guided Euler step
+    solver_ends: float = 0.02  # the DiT's input rows, and the guided move
     velocity: float = 0.3
     velocity_scale: float = 0.1
     lms: float = 0.3  # Rounding flips some of the scalar quantiser's levels.
@@ -83,7 +83,8 @@ class _Check:
             clip = {"reference": patches[:-1], "continuation": patches[:-1]}
             prompt = prompts.build(SegmentRequest(text, 0, clip=clip, mode="both"))
             noise = random.standard_normal(patches.shape[1], np.float32)
-            streams.append(_Stream(prompt, DecodeRow(slot, len(prompt.tokens), noise, cfg_value, steps), patches[-1]))
+            row = DecodeRow(slot, len(prompt.tokens), noise, cfg_value, self._plain.model.schedule.runs["euler", steps])
+            streams.append(_Stream(prompt, row, patches[-1]))
         return streams
 
     def _check_prefill(self) -> None:
@@ -106,6 +107,7 @@ class _Check:
 
     def _check_decode(self, solver_steps: int) -> None:
         tuned, plain, tolerances = self._tuned, self._plain, self._tolerances
+        usual = tuned.model.schedule.runs["euler", solver_steps]
         before = [tensor[self._sources] for tensor in _carried(plain)]
         plain.load_rows([stream.row for stream in self._streams])
         noise = plain.latents(plain.slots).clone()
@@ -137,11 +139,11 @@ class _Check:
             self._compare_lms(f"a decode step {at}", slots)
 
             # A step as it is served runs the same kernels as its pieces, so any difference is a race.
-            rows = [row._replace(solver_steps=solver_steps) for row in rows]
+            rows = [row._replace(moves=usual) for row in rows]
             rewind(rows)
-            served = torch.from_numpy(tuned.decode_step(rows)()), tuned.state.flow_context[slots]
+            served = torch.from_numpy(tuned.decode_step(rows, len(usual))()), tuned.state.flow_context[slots]
             rewind(rows)
-            for part in [*[tuned.solver_step] * len(tuned.model.schedule.runs[solver_steps]), tuned.commit_patch]:
+            for part in [*[tuned.solver_step] * len(usual), tuned.commit_patch]:
                 part(size)
             if not all(map(torch.equal, served, (tuned.results(size).cpu(), tuned.state.flow_context[slots]))):
                 raise KernelMismatch(f"a patch {at} does not repeat")
@@ -151,14 +153,15 @@ class _Check:
         model, rows = self._plain.model, torch.arange(len(slots), device=noise.device)
         guided = noise.flatten(1)
         velocity, cfg_value = torch.stack([guided, 0.4 * guided + 0.3 * guided.flip(1)], 1), 2.0 + rows % 3
-        results = []
+        results, first = [], model.schedule.runs["multistep", 10].start
         for ops in (self._tuned.model.ops, model.ops):
-            cursors, latents = model.schedule.runs[10].start + rows % 7, torch.zeros_like(noise)
+            cursors, latents, last = first + rows % 7, torch.zeros_like(noise), guided.flip(1)
             context, times = self._tuned.state.flow_context, model.schedule.times
             inputs = ops.flow_rows(context, rows.new_tensor(slots), times, cursors, noise, model.weights.dit_in)
-            ops.guided_step(latents, velocity, cfg_value, model.schedule.sizes, cursors)
-            results.append((inputs, latents.flatten(1), cursors[:, None] - model.schedule.runs[10].start))
-        for stage, got, wanted in zip(("the DiT's input", "guidance", "the solver's time"), *results, strict=True):
+            ops.guided_step(latents, velocity, cfg_value, model.schedule.sizes, cursors, last)
+            results.append((inputs, latents.flatten(1), last, cursors[:, None] - first))
+        stages = "the DiT's input", "guidance", "the solver's last velocity", "the solver's time"
+        for stage, got, wanted in zip(stages, *results, strict=True):
             require_close(f"{stage} {at}", got, wanted, self._tolerances.solver_ends)
 
     def _check_long_context(self) -> None:

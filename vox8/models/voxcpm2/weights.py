@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -55,9 +55,24 @@ class Weights:
     time_mlp: tuple[Linear, Linear]
     step_size_mlp: tuple[Linear, Linear]
 
+    @property
+    def stacks(self) -> tuple[Transformer, ...]:
+        return self.base_lm, self.residual_lm, self.encoder, self.dit
+
+    def first_layers(self, convert: Callable[[Linear], Linear] = lambda linear: linear) -> "Weights":
+        """With only each stack's first layer, for a check that would take too long on all of them."""
+
+        def cut(stack: Transformer) -> Transformer:
+            layer = stack.layers[0]
+            qkv, out, gate_up, down = map(convert, (layer.qkv, layer.out, layer.gate_up, layer.down))
+            return replace(stack, layers=[layer._replace(qkv=qkv, out=out, gate_up=gate_up, down=down)])
+
+        base_lm, residual_lm, encoder, dit = map(cut, self.stacks)
+        return replace(self, base_lm=base_lm, residual_lm=residual_lm, encoder=encoder, dit=dit)
+
     def quantizable(self) -> Iterator[Linear]:
         """The linears that may be FP8: 424 modules at the published size."""
-        for stack in (self.base_lm, self.residual_lm, self.encoder, self.dit):
+        for stack in self.stacks:
             for layer in stack.layers:
                 yield from (layer.qkv, layer.out, layer.gate_up, layer.down)
         yield from (*self.time_mlp, *self.step_size_mlp)

@@ -77,6 +77,12 @@ class Executor:
             plain, (reduce, project) = Ops(self.model.ops.dtype), self.model.weights.speaker
             self._speakers[slot] = plain.linear(plain.linear(self._speaker, reduce), project)
 
+    def slot_views(self, slot: int, positions: int) -> list[Tensor]:
+        """All of a slot's state after so many positions."""
+        sampler, cache = self.sampler, self.cache[:, slot * self.context :][:, :positions]
+        by_slot = sampler.settings, sampler.chances, sampler.drawn_at, sampler.latest, self._speakers
+        return [cache, *(tensor[slot] for tensor in by_slot)]
+
     def prefill(self, chunks: Sequence[PrefillChunk]) -> None:
         """Runs at most `prefill_rows` positions in all."""
         size = self.prefill_graph.bucket_for(sum(len(piece.positions) for piece in chunks))

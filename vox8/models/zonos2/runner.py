@@ -50,6 +50,8 @@ class Zonos2Runner(BatchedRunner[_Progress]):
 
     def _decode(self, decoding: Mapping[int, _Progress]) -> Callable[[], list[StepOutput]]:
         wait = self.executor.decode_step(list(decoding), [progress.position for progress in decoding.values()])
+        for progress in decoding.values():
+            progress.position += 1
         return lambda: [self._output(*each) for each in zip(decoding.values(), wait().tolist(), strict=True)]
 
     def _output(self, progress: _Progress, codes: list[int]) -> StepOutput:

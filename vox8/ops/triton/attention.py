@@ -171,11 +171,13 @@ def _attention(
         tl.store(entry + KEYS * DIM + whole, v)
 
 
-def _launch_shape(gpu: GpuInfo, groups: int, may_split: bool) -> tuple[int, int, int]:
+def _launch_shape(gpu: GpuInfo, groups: int, may_split: bool, long: bool) -> tuple[int, int, int]:
     """For so many rows x KV heads: the KV splits, the positions in a tile, and the warps."""
     # Few rows wait on latency, which wide tiles shorten; many fill the GPU, and narrow ones waste less.
     if groups > 256:
         return 1, 64, 4
+    if long and may_split and groups <= 4:
+        return 16, 64, 4
     splits = min(8, triton.next_power_of_2(gpu.sms // groups // 2 + 1)) if may_split else 1
     return splits, 128, 4 if splits == 8 else 8
 
@@ -192,7 +194,8 @@ def cached_attention(
     """[rows, queries x dim]. `arrivals` holds a zero for each SM, and is left so."""
     (partials, count, width), (temperatures, eps) = qkv.shape, norm or (None, None)
     out = cache.new_empty((count, heads.queries * heads.dim))
-    splits, span, warps = _launch_shape(launch.gpu, count * heads.keys, rows.one_per_sequence)
+    long = norm is not None  # The model with gated heads spends 86 positions on a second of speech.
+    splits, span, warps = _launch_shape(launch.gpu, count * heads.keys, rows.one_per_sequence, long)
     split_results = None
     if splits > 1:
         shape = count, splits, heads.queries, heads.dim + _STATISTICS.value

@@ -57,6 +57,7 @@ def _guided_step(
     cfg_value: tl.tensor,
     sizes: tl.tensor,
     cursors: tl.tensor,
+    last: tl.tensor,
     VALUES: tl.constexpr,
     PDL: tl.constexpr,
 ) -> None:
@@ -65,9 +66,12 @@ def _guided_step(
     row, i = tl.program_id(0), tl.arange(0, VALUES)
     cursor, cfg, x = tl.load(cursors + row), tl.load(cfg_value + row), tl.load(latents + row * VALUES + i)
     guided, free = tl.load(velocity + 2 * row * VALUES + i), tl.load(velocity + (2 * row + 1) * VALUES + i)
-    size = tl.load(sizes + cursor)
+    before = tl.load(last + row * VALUES + i)
+    size, last_size = tl.load(sizes + 2 * cursor), tl.load(sizes + 2 * cursor + 1)
     free *= tl.sum(guided * free) / (tl.sum(free * free) + 1e-8)
-    tl.store(latents + row * VALUES + i, x - size * (free + cfg * (guided - free)))
+    guided = free + cfg * (guided - free)
+    tl.store(latents + row * VALUES + i, x - size * guided - tl.where(last_size != 0, last_size * before, 0.0))
+    tl.store(last + row * VALUES + i, guided)
     tl.store(cursors + row, cursor + (size != 0))
 
 
@@ -92,7 +96,7 @@ def flow_rows(
 
 
 def guided_step(
-    launch: Launcher, latents: Tensor, velocity: Tensor, cfg_value: Tensor, sizes: Tensor, cursors: Tensor
+    launch: Launcher, latents: Tensor, velocity: Tensor, cfg_value: Tensor, sizes: Tensor, cursors: Tensor, last: Tensor
 ) -> None:
     # One warp, so that every thread has read the cursor before it is written.
     launch(
@@ -103,6 +107,7 @@ def guided_step(
         cfg_value,
         sizes,
         cursors,
+        last,
         VALUES=velocity.shape[2],
         num_warps=1,
     )

@@ -114,13 +114,23 @@ class Launcher:
 
 
 def compile_all(variants: list[KernelVariant], device: torch.device) -> None:
+    for error in compile_errors(variants, device).values():
+        raise error
+
+
+def compile_errors(variants: list[KernelVariant], device: torch.device) -> dict[KernelVariant, BaseException]:
+    """Compiles and loads kernels side by side, and returns the failures."""
+
     def build(variant: KernelVariant) -> None:
         with torch.cuda.device(device):
             variant.compile()[1, 1, 1]  # Asking for its launcher builds that too, and loads the kernel.
 
-    build(variants[0])  # Triton sets up its driver on first use, with no lock.
     with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
-        list(pool.map(build, variants[1:]))
+        builds = {variants[0]: pool.submit(build, variants[0])}
+        # Triton sets up its driver on first use, with no lock. With no compiler, all would fail as that one has.
+        if builds[variants[0]].exception() is None:
+            builds |= {variant: pool.submit(build, variant) for variant in variants[1:]}
+    return {variant: error for variant, future in builds.items() if (error := future.exception())}
 
 
 @functools.cache

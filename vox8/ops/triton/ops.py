@@ -15,21 +15,23 @@ from vox8.ops.triton.launch import GpuInfo, Launcher
 from vox8.ops.triton.local_attention import local_attention
 from vox8.ops.triton.norm import GemmInput, add_norm_quantize
 from vox8.ops.triton.swiglu import split_k_swiglu
-from vox8.ops.triton.tiles import Role, choose_tile, is_132_sm_hopper
+from vox8.ops.triton.tiles import Role, Tiles, choose_tile, gemm_name, is_132_sm_hopper
 
 
 class TritonOps(Ops):
     max_norm_warps = 8
     reserves_smem = True  # on the GPU that its tiles were measured on
 
-    def __init__(self, dtype: torch.dtype, gpu: GpuInfo) -> None:
+    def __init__(self, dtype: torch.dtype, gpu: GpuInfo, tiles: Tiles | None = None) -> None:
+        """`tiles` go before the table and the rule."""
         super().__init__(dtype)
+        self.tiles = tiles or {}
         self.launch = Launcher(gpu, self.reserves_smem and is_132_sm_hopper(gpu))
         self._arrivals: Tensor | None = None  # made by the first use, which is never inside a capture
         self._prepare_input = partial(add_norm_quantize, self.launch, max_warps=self.max_norm_warps)
 
     def tile(self, role: Role, rows: int, linear: Linear) -> Tile:
-        return choose_tile(self.launch.gpu, role, rows, linear)
+        return self.tiles.get((gemm_name(role, linear), rows)) or choose_tile(self.launch.gpu, role, rows, linear)
 
     def linear(self, x: Tensor, linear: Linear) -> Tensor:
         return self._gemm("whole", x, linear).view(*x.shape[:-1], -1)
@@ -70,8 +72,10 @@ class TritonOps(Ops):
     ) -> Tensor:
         return flow.flow_rows(self.launch, context, slots, times, cursors, latents, project)
 
-    def guided_step(self, latents: Tensor, velocity: Tensor, cfg_value: Tensor, sizes: Tensor, cursors: Tensor) -> None:
-        flow.guided_step(self.launch, latents, velocity, cfg_value, sizes, cursors)
+    def guided_step(
+        self, latents: Tensor, velocity: Tensor, cfg_value: Tensor, sizes: Tensor, cursors: Tensor, last: Tensor
+    ) -> None:
+        flow.guided_step(self.launch, latents, velocity, cfg_value, sizes, cursors, last)
 
     def convolve(self, x: Tensor, conv: Convolution, past: Tensor, future: Tensor) -> Tensor:
         y = convolution.taps(self.launch, x, conv, past, future)

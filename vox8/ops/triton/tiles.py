@@ -3,7 +3,7 @@
 import functools
 import json
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from triton import cdiv, next_power_of_2
@@ -19,7 +19,11 @@ HOPPER_TILES_FILE = Path(__file__).with_name("hopper_tiles.json")  # written by 
 Role = Literal["whole", "gated", "qkv", "residual"]
 MAX_SPLIT_K = {"whole": 1, "gated": 1, "qkv": 4, "residual": 16}
 
-_SMALLEST_SHARED_MEMORY = 99 * 1024  # for one program, on RTX 30, 40 and 50 cards
+Gemm = tuple[str, int]  # its `gemm_name` and its rows
+Tiles = dict[Gemm, Tile]
+TableJson = dict[str, dict[str, dict[str, Any]]]
+
+SMALLEST_SHARED_MEMORY = 99 * 1024  # for one program, on RTX 30, 40 and 50 cards
 
 
 def is_132_sm_hopper(gpu: GpuInfo) -> bool:
@@ -73,7 +77,7 @@ def tile_by_rule(gpu: GpuInfo, role: Role, rows: int, linear: Linear) -> Tile:
     ):
         split_k *= 2
     stage_bytes = block_k * (block_n * weight_bytes + block_m * (1 if terms else 4 if role == "whole" else 2))
-    stages = 4 if 4 * stage_bytes <= _SMALLEST_SHARED_MEMORY else 3
+    stages = 4 if 4 * stage_bytes <= SMALLEST_SHARED_MEMORY else 3
     swap_ab = block_m < 64 or (weight_bytes == 1 and terms != 1)
     warps = 8 if block_m * block_n > 8192 else 4
     late = role == "whole"  # Else the vocoder's kernels pile up on the SMs, in the way of the LMs' beside them.
@@ -82,7 +86,22 @@ def tile_by_rule(gpu: GpuInfo, role: Role, rows: int, linear: Linear) -> Tile:
     return Tile(block_m, block_n, block_k, split_k, warps, stages, terms, swap_ab, late, prefetch, registers)
 
 
+def parse_table(table: TableJson) -> Tiles:
+    return {(name, int(rows)): Tile(**tile) for name, tiles in table.items() for rows, tile in tiles.items()}
+
+
+def table_json(tiles: Tiles) -> TableJson:
+    """By name and then rows, in order, without the fields that have their defaults."""
+    table: TableJson = {}
+    for (name, rows), tile in sorted(tiles.items()):
+        fields = {field: value for field, value in tile._asdict().items() if Tile._field_defaults.get(field) != value}
+        table.setdefault(name, {})[str(rows)] = fields
+    return table
+
+
 @functools.cache
 def _measured() -> dict[str, list[tuple[int, Tile]]]:
-    table = json.loads(HOPPER_TILES_FILE.read_text())
-    return {name: sorted((int(rows), Tile(**tile)) for rows, tile in tiles.items()) for name, tiles in table.items()}
+    by_name: dict[str, list[tuple[int, Tile]]] = {}
+    for (name, rows), tile in sorted(parse_table(json.loads(HOPPER_TILES_FILE.read_text())).items()):
+        by_name.setdefault(name, []).append((rows, tile))
+    return by_name
