@@ -14,7 +14,20 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import TypeVar
 
-from benchmarks import accuracy, agents, book, cpu, lifecycle, matrix, served, word_starts, words, zonos2
+from benchmarks import (
+    accuracy,
+    agents,
+    book,
+    cpu,
+    lifecycle,
+    matrix,
+    mixed,
+    other_cards,
+    served,
+    word_starts,
+    words,
+    zonos2,
+)
 from benchmarks.as_card import CARDS
 from benchmarks.full_size import write_random_model
 from benchmarks.work import STREAMS, Figures
@@ -51,6 +64,20 @@ async def one_stream(model: Path) -> Results:
 async def many_streams(model: Path) -> Results:
     async for figures in served.many_streams(model):
         yield "vox8", figures
+
+
+async def mixed_traffic(model: Path) -> Results:
+    async for figures in mixed.measure(model):
+        yield "vox8", figures
+
+
+async def without_kernels(model: Path) -> Results:
+    yield "vox8", await other_cards.without_kernels(model)
+
+
+async def tuning(model: Path) -> Results:
+    for card in CARDS:
+        yield "vox8", await other_cards.tuned_as(model, card)
 
 
 async def interfaces(model: Path) -> Results:
@@ -146,8 +173,19 @@ async def cpu_word_errors(model: Path) -> Results:
 
 _SPEED = peers, one_stream, many_streams, interfaces, reloading, file_commands, artifacts, second_family, on_cpu
 _AGENTS = agent_fronts, word_times, word_times_on_cpu, word_accuracy
-_ALL = *_SPEED, *_AGENTS, distances, word_errors, audiobook, cpu_distances, cpu_word_errors
-PARTIALS = {part.__name__: part for part in _ALL}
+_ALL = (
+    *_SPEED,
+    mixed_traffic,
+    without_kernels,
+    tuning,
+    *_AGENTS,
+    distances,
+    word_errors,
+    audiobook,
+    cpu_distances,
+    cpu_word_errors,
+)
+PARTS = {part.__name__: part for part in _ALL}
 
 
 def _quantize(*arguments: str | Path) -> None:
@@ -162,7 +200,7 @@ def _apart(function: Callable[..., Result], *arguments: object) -> Result:
 
 async def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTIALS, default=list(PARTIALS))
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument(
         "--work", type=Path, default=Path("build/bench"), help="holds 16 GB of weights, and the results"
     )
@@ -172,7 +210,7 @@ async def main() -> None:
         _apart(write_random_model, model)
     os.environ["XDG_DATA_HOME"] = str(args.work.resolve())  # for the speakers that the runs make
     for part in args.parts:
-        async for system, figures in PARTIALS[part](model):
+        async for system, figures in PARTS[part](model):
             results.setdefault(system, {}).update(figures)
             print(*(f"{system}: {name} = {value:.4g}" for name, value in figures.items()), sep="\n", flush=True)
             (args.work / "results.json").write_text(json.dumps(results, indent=1) + "\n")

@@ -26,15 +26,16 @@ _BYTES_A_SECOND = 2 * PATCH_SAMPLES / PATCH_SECONDS
 @dataclass
 class Backend:
     stub: SimpleNamespace
+    fallback: bool = False  # whether it is meant to have fallen back
     ready: float = 0.0  # seconds from the start of the process to a loaded model
 
     async def load(self, model: Path, *options: str) -> None:
         result = await self.stub.LoadModel(wire.ModelOptions(Model=str(model), Options=options))
         if not result.success:
             raise RuntimeError(result.message)
-        for key in (await self.stub.Status(wire.HealthMessage())).memory.breakdown:
-            if key.startswith("fallback"):
-                raise RuntimeError(key)
+        reasons = [key for key in (await self.stub.Status(wire.HealthMessage())).memory.breakdown if "fallback" in key]
+        if bool(reasons) != self.fallback:
+            raise RuntimeError(reasons or "it did not fall back")
 
     async def stream(self, text: str = TEXT, delay: float = 0.0, **params: object) -> Timing:
         request = tts_request(text, params)
@@ -90,11 +91,13 @@ def listening(*arguments: str, program: str = "vox8", **environment: str) -> Ite
 
 
 @contextlib.asynccontextmanager
-async def backend(model: Path, *options: str, program: str = "vox8", **environment: str) -> AsyncIterator[Backend]:
+async def backend(
+    model: Path, *options: str, program: str = "vox8", fallback: bool = False, **environment: str
+) -> AsyncIterator[Backend]:
     start = perf_counter()
     with listening("--addr", "127.0.0.1:0", program=program, **environment) as address:
         async with grpc.aio.insecure_channel(address, [("grpc.max_receive_message_length", -1)]) as channel:
-            server = Backend(backend_stub(channel))
+            server = Backend(backend_stub(channel), fallback)
             await server.load(model, *options)
             server.ready = perf_counter() - start
             yield server
