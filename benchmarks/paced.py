@@ -2,6 +2,7 @@
 
 import sys
 import time
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -20,6 +21,7 @@ _STEP_SECONDS, _SLOT_SECONDS = 2.4e-3, 1.6e-4  # 23 ms for 128 slots
 class PacedRunner:
     def __init__(self, _, options, __):
         self.info = RunnerInfo("voxcpm2", DEMO_FOLDER, _RATE, PATCH_SECONDS, 16_000, "paced", options.slots, "none", "")
+        self.info = replace(self.info, graph_sizes=(*range(8, options.slots, 8), options.slots))
         speech = soxr.resample(*soundfile.read(DEMO_FOLDER / "voices" / "man.wav", dtype="float32"), _RATE)
         self._patches = speech[: len(speech) // PATCH_SAMPLES * PATCH_SAMPLES].reshape(-1, PATCH_SAMPLES)
         self._left, self._busy_until = {}, 0.0
@@ -32,6 +34,11 @@ class PacedRunner:
 
     def start(self, slot, steps):
         self._left[slot] = steps
+
+    resume = start
+
+    def park(self, slot):
+        return self._left.pop(slot)
 
     def step(self, slots):
         """Like a GPU, it works on while the host does."""

@@ -97,7 +97,11 @@ def test_free_gives_the_memory_back(demo):
     demo.load("demo", *OPTIONS)
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path",
+    sorted(set((ROOT / "examples").glob("*.yaml")) - {ROOT / "examples" / "compose.yaml"}),
+    ids=lambda path: path.name,
+)
 def test_the_examples_options_are_valid(path):
     parsed = yaml.safe_load(path.read_text())
     config = parsed[0]["overrides"] if isinstance(parsed, list) else parsed

@@ -45,7 +45,7 @@ class Gatherer:
 
     def flush(self) -> Samples:
         held, self._held, self._passed, self._size = self._held, [], self._passed + self._size, 0
-        return np.concatenate([_NO_SAMPLES, *held])
+        return np.concatenate(held) if held else _NO_SAMPLES
 
 
 class _Piece:

@@ -118,7 +118,8 @@ class SegmentRetry:
         held, self._held, size = self._held, [], round(BACKLOG_SECONDS * self._info.sample_rate)
         if len(held) <= 1 and _length(held) <= size:
             return held
-        return np.split(np.concatenate(held), range(size, _length(held), size))
+        joined = np.concatenate(held)
+        return [joined[start : start + size] for start in range(0, len(joined), size)]
 
     def _silence(self) -> RetryableError | None:
         early = self.cut and self.seconds < 2 * self._expected + 2  # The caller may cut it before its first word.

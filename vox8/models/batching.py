@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import torch
+
 from vox8.models.interface import NO_OUTPUT, RunnerInfo, StepOutput
 from vox8.runtime.device import memory_by_purpose, working_on
 from vox8.runtime.snapshot import Snapshot, SnapshotPool
@@ -67,7 +69,7 @@ class BatchedRunner(ABC, Generic[Progress]):
             snapshot.restore(self.executor.slot_views(slot, self._slots[slot].position))
 
     def step(self, slots: Sequence[int]) -> Callable[[], Sequence[StepOutput]]:
-        with working_on(self._device):
+        with working_on(self._device), torch.inference_mode():  # It spares each eager op some dispatch.
             self._prefill(slots)
             decoding = {slot: each for slot in slots if 0 <= (each := self._slots[slot]).decoded < each.prompt.limit}
             if not decoding:

@@ -15,6 +15,7 @@ from vox8.loading.folder import architecture, find_folder
 from vox8.models import voxcpm1, voxcpm2, zonos2
 from vox8.models.interface import Family, Runner
 from vox8.settings import LoadOptions, Options, SpeechOptions
+from vox8.system.openmp import release_openmp_workers
 
 log = logging.getLogger(__name__)
 Table = TypeVar("Table", bound=Options)
@@ -96,6 +97,7 @@ def load_runner(model: str | Path, options: LoadOptions, defaults: SpeechOptions
             torch.cuda.empty_cache()
     except SynthesisError as error:
         raise LoadError(f"cannot load {path}: {error}; {family.memory_advice} may load") from None
+    release_openmp_workers()  # The scheduler's thread computes from here on.
     if device.type == "cpu" and options.device == "auto" and (reason := why_not_a_gpu()):
         runner.info = replace(runner.info, fallback_reason=reason)
     if runner.info.fallback_reason:

@@ -153,7 +153,7 @@ class Ops:
         if heads.rope is not None:
             cos, sin = heads.rope[positions, :, None].unbind(1)
             low, high = rotated.chunk(2, -1)
-            rotated = torch.cat([low * cos - high * sin, high * cos + low * sin], -1)
+            rotated = torch.cat([(low * cos).addcmul_(high, sin, value=-1), (high * cos).addcmul_(low, sin)], -1)
         q, k = rotated.to(self.dtype).split([heads.queries, heads.keys], 1)
         return q, k, v.to(self.dtype)
 

@@ -1,8 +1,9 @@
 """Giving memory back after a load or an unload. Importing this module does not import torch."""
 
-import ctypes
 import gc
 import sys
+
+from vox8.system.heap import trim_heap
 
 
 def release_memory() -> None:
@@ -16,5 +17,4 @@ def release_memory() -> None:
     gc.freeze()
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         torch.cuda.empty_cache()
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)  # glibc keeps freed heap otherwise
+    trim_heap()

@@ -10,6 +10,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import anyio
+
 from vox8.engine.engine import Engine
 from vox8.engine.speech import Speech
 from vox8.errors import NotLoaded, Overloaded
@@ -88,6 +90,7 @@ class ModelHost:
 
     async def load(self, loader: Loader) -> Engine:
         """Loads a model unless it is here. The present one serves until that is ready, and stays if that fails."""
+        await anyio.sleep(0)  # Its first use imports what `client_deadline` needs, which a request must not wait for.
         async with self._changing:
             known = (model for model in (self._current, *self._draining) if model and model.loader == loader)
             model = next(known, None) or _Model(loader)

@@ -25,7 +25,6 @@ from vox8.ops.operands import Linear
 from vox8.quant.integer import IntegerWeight, round_weight
 from vox8.settings import LoadOptions
 from vox8.system.heap import trim_heap
-from vox8.system.openmp import release_openmp_workers
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +60,6 @@ def load_integer(
     else:
         executor = Executor(model, *layout)
         trim_heap()
-        release_openmp_workers()  # The scheduler's thread computes from here on.
         weights = "8-bit weights, 4-bit LMs" if options.quantization == "int4-lm" else "8-bit weights"
         return executor, f"{weights}, PyTorch with {library}", ""
     gc.collect()

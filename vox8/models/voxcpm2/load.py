@@ -19,6 +19,7 @@ from vox8.models.voxcpm2.runner import VoxCPM2Runner
 from vox8.models.voxcpm2.vocoder import load_vocoder
 from vox8.models.voxcpm2.weights import Precision
 from vox8.ops.onednn import OneDnnOps
+from vox8.ops.plain import CapturableOps
 from vox8.runtime.cuda_graph import BucketedGraph, StreamBranch, list_kernels
 from vox8.runtime.device import device_name, has_bfloat16
 from vox8.runtime.fallback import PLAIN, attempt, first_working_path
@@ -95,6 +96,8 @@ def _load_floating(
         if executor:
             return executor, f"{weights}, {PLAIN}, CUDA graphs", reason
         reason += f", and CUDA graphs failed: {failure}"
+    if device.type != "cpu":  # Reading positions on the host would wait for the GPU in every layer.
+        model = replace(model, ops=CapturableOps(model.ops.dtype, layout[1], device))
     return Executor(model, *layout), f"{weights}, {PLAIN}", reason
 
 

@@ -176,7 +176,7 @@ def _launch_shape(gpu: GpuInfo, groups: int, may_split: bool, long: bool) -> tup
     # Few rows wait on latency, which wide tiles shorten; many fill the GPU, and narrow ones waste less.
     if groups > 256:
         return 1, 64, 4
-    if long and may_split and groups <= 4:
+    if long and may_split and groups <= min(4, gpu.sms // 16):
         return 16, 64, 4
     splits = min(8, triton.next_power_of_2(gpu.sms // groups // 2 + 1)) if may_split else 1
     return splits, 128, 4 if splits == 8 else 8

@@ -22,6 +22,7 @@ from vox8.serve.grpc.destination import Contested, Destinations
 from vox8.serve.grpc.reply_lock import ReplyLock
 from vox8.serve.grpc.translate import LoadRequest, load_request, speech_request
 from vox8.serve.grpc.wav_limit import within_wav_limit
+from vox8.serve.limits import client_deadline
 from vox8.serve.model_host import ModelHost, ModelSpec
 from vox8.system.allowed_paths import AllowedPaths
 
@@ -101,7 +102,8 @@ class Backend:
                 for start in range(0, len(audio), _LONGEST_REPLY):
                     # The host answers HTTP 200 on the header, so that waits for the first audio.
                     header, first = _stream_header(speech) if first else b"", False
-                    await context.write(wire.Reply(message=header, audio=audio[start : start + _LONGEST_REPLY]))
+                    with client_deadline():
+                        await context.write(wire.Reply(message=header, audio=audio[start : start + _LONGEST_REPLY]))
 
     async def Status(self, message: Any, context: ServicerContext) -> Any:
         """Reports memory and load. The protocol has no field for text, so the path in use is in the keys."""
@@ -111,7 +113,7 @@ class Backend:
         info, load, memory = engine.info, engine.scheduler.stats(), engine.runner.memory()
         breakdown = {
             **memory,
-            "open requests": load.requests,
+            "open requests": self._host.open_requests,
             "waiting requests": load.waiting,
             "busy slots": load.busy_slots,
             f"device: {info.device}": 0,
@@ -119,7 +121,13 @@ class Backend:
         }
         if info.fallback_reason:
             breakdown[f"fallback: {info.fallback_reason}"] = 0
-        state = states.ERROR if engine.scheduler.lost.is_set() else states.BUSY if load.requests else states.READY
+        state = (
+            states.ERROR
+            if engine.scheduler.lost.is_set()
+            else states.BUSY
+            if self._host.open_requests
+            else states.READY
+        )
         return states(state=state, memory={"total": sum(memory.values()), "breakdown": breakdown})
 
     async def Free(self, message: Any, context: ServicerContext) -> Any:
