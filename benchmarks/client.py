@@ -56,7 +56,9 @@ class Backend:
             spent = perf_counter() - start
             if not result.success:
                 raise RuntimeError(result.message)
-            return Timing(spent, spent, (Path(request.dst).stat().st_size - 44) / _BYTES_A_SECOND, 0.0)
+            size = Path(request.dst).stat().st_size
+            await asyncio.to_thread(os.unlink, request.dst)  # It must not hold up the timing of other calls.
+            return Timing(spent, spent, (size - 44) / _BYTES_A_SECOND, 0.0)
 
     async def burst(self, streams: int) -> tuple[float, Sequence[Timing]]:
         """The fixed work, asked for by every stream at once."""

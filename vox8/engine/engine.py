@@ -27,7 +27,7 @@ from vox8.voices.finder import ClipModel, VoiceFinder
 from vox8.voices.legacy import path_keys
 from vox8.voices.library import name_key
 from vox8.voices.pinned import PinnedSpeakerStore
-from vox8.voices.voice import DEFAULT, RANDOM, Voice, given_options, options_with
+from vox8.voices.voice import DEFAULT, Voice, given_options, options_with
 
 log = logging.getLogger(__name__)
 
@@ -84,10 +84,10 @@ class Engine:
 
     def may_block(self, request: Request) -> bool:
         """Whether submitting may read a clip, and wait for the device to encode it."""
-        name = name_key(str(request.options.get("voice") or ""))
-        if name in ("", DEFAULT):
-            name = name_key(self.defaults.voice)
-        return request.clip is not None or name not in ("", DEFAULT, RANDOM) or bool(voice_names(request.text))
+        name = str(request.options.get("voice") or "")
+        if name_key(name) in ("", DEFAULT):
+            name = self.defaults.voice
+        return request.clip is not None or not all(map(self._finder.is_ready, [name, *voice_names(request.text)]))
 
     def voice(self, name_or_clip: str | bytes) -> Voice:
         """Finds or decodes a voice and keeps it ready, so that its first request is as quick as the next."""

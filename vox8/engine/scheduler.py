@@ -14,7 +14,7 @@ from vox8.engine.jobs import Job, RequestState
 from vox8.engine.policy import Plan, Policy
 from vox8.engine.wakeup import Wakeup
 from vox8.errors import Cancelled, DeviceLost, Overloaded, RetryableError, SynthesisError, Vox8Error
-from vox8.models.interface import ParkingRunner, Runner, StepOutput
+from vox8.models.interface import ParkingRunner, Runner, StepOutput, TimedRunner
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 BACKLOG_SECONDS = 1.6  # in one chunk of audio that was made ahead, or that its listener is late for
 
 _LOW_LEAD_SECONDS = 0.5  # beyond two steps: a listener with less is handed each step's audio
-_LAUNCH_SECONDS = 0.003  # that the host needs to have a step ready
+_LAUNCH_MARGIN = 0.002  # seconds by which a late launch should be early
 _TASK_PATIENCE = 5  # A task waits for slack at most this many times as long as it takes.
 
 
@@ -48,6 +48,7 @@ class Scheduler:
     def __init__(self, runner: Runner, max_queue: int, clock: Callable[[], float] = monotonic) -> None:
         self.runner, self.clock = runner, clock
         self._parker = runner if isinstance(runner, ParkingRunner) else None
+        self._timed = runner if isinstance(runner, TimedRunner) else None
         self._policy = Policy(runner.info, can_park=self._parker is not None)
         self._max_requests = runner.info.slots + max_queue
         self._changed = threading.Condition()
@@ -55,7 +56,7 @@ class Scheduler:
         self._resident: dict[int, Job] = {}  # by slot
         self._tasks: deque[_Task] = deque()
         self._turn = 0.0  # advances by a step's audio at each step
-        self._read_at = self._step_seconds = 0.0  # of the last step that was read
+        self._read_at = self._step_seconds = self._launch_seconds = 0.0  # of the last step
         self._task_seconds = 0.05  # of the last task
         self._refusal: Vox8Error | None = None
         self.lost = threading.Event()  # set when the device fails for good
@@ -136,10 +137,11 @@ class Scheduler:
         while self._wait_for_work(unread):
             try:
                 with self._changed:
-                    plan = self._policy.plan(self._requests, self.clock())
+                    plan = self._policy.plan(self._requests, started := self.clock())
                 if not plan.jobs and unread is None:
                     self._run_task(plan)
                 launched = self._launch(self._place(plan))
+                self._launch_seconds = self.clock() - started
                 if not self.runner.info.graph_sizes:
                     unread, launched = launched, None
                 if unread:
@@ -156,9 +158,10 @@ class Scheduler:
 
     def _wait_for_work(self, unread: _Launched | None) -> bool:
         with self._changed:
-            if unread and unread.jobs[-1].ahead:
+            if self._timed and unread and unread.jobs[-1].ahead:
                 # The next step is planned as late as it can be, so that a newcomer waits for one long step, not two.
-                due = max(unread.at, self._read_at) + self._policy.times.seconds(len(unread.jobs)) - _LAUNCH_SECONDS
+                ends = max(unread.at, self._read_at) + self._policy.times.seconds(len(unread.jobs))
+                due = ends - self._launch_seconds - _LAUNCH_MARGIN
                 self._changed.wait_for(lambda: self._refusal or self._has_newcomer(), due - self.clock())
             while not (unread or self._refusal or self._resident or self._tasks or self._has_jobs()):
                 self._changed.wait()
@@ -245,13 +248,12 @@ class Scheduler:
 
     def _deliver(self, launched: _Launched) -> None:
         outputs = launched.read()
-        now, decoding, awake = self.clock(), 0, set()
+        now, awake = self.clock(), set()
         self._step_seconds, self._read_at = now - max(launched.at, self._read_at), now
         with self._changed:
             for job, output in zip(launched.jobs, outputs, strict=True):
                 if job.ended:
                     continue
-                decoding += job.made > 0
                 request, had_audio = job.request, job.request.has_audio
                 _append(job, output)
                 if job.ended:
@@ -262,8 +264,9 @@ class Scheduler:
             for request in awake:
                 request.unannounced = 0.0
         Wakeup.raise_all(request.wakeup for request in awake)
-        if 4 * decoding >= 3 * len(launched.jobs):  # Otherwise it was mostly a prefill.
-            self._policy.times.record(len(launched.jobs), self._step_seconds)
+        # The host's own measure would include the wait before a late launch, and that wait follows from these times.
+        for rows, seconds in self._timed.decode_times() if self._timed else [(len(outputs), self._step_seconds)]:
+            self._policy.times.record(rows, seconds)
 
     def _is_due(self, request: RequestState, now: float) -> bool:
         """Whether to wake its reader. Each chunk costs the host the same, so the further ahead, the larger they are."""
@@ -276,9 +279,9 @@ class Scheduler:
 
 
 def _append(job: Job, output: StepOutput) -> None:
-    samples, end = output
+    samples, end, finite = output
     if len(samples):
-        if not np.isfinite(samples).all():
+        if not (finite or np.isfinite(samples).all()):
             job.end(RetryableError("the model produced non-finite audio"))
             return
         job.chunks.append(samples)

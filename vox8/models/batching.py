@@ -10,6 +10,7 @@ import torch
 from vox8.models.interface import NO_OUTPUT, RunnerInfo, StepOutput
 from vox8.runtime.device import memory_by_purpose, working_on
 from vox8.runtime.snapshot import Snapshot, SnapshotPool
+from vox8.runtime.timer import DeviceTimer
 
 _PARKED_SHARE = 16  # Parked segments may take this fraction of the slots' memory again, on the device.
 
@@ -53,6 +54,7 @@ class BatchedRunner(ABC, Generic[Progress]):
         self.executor, self._device, graph = executor, executor.model.device, executor.decode_graph
         self.info = replace(info, graph_sizes=tuple(graph.sizes) if graph.captured else ())
         self._slots: dict[int, Progress] = {}
+        self._timer = DeviceTimer(self._device)
         self._snapshots = SnapshotPool(executor.slot_bytes // _PARKED_SHARE)
 
     def start(self, slot: int, prompt: Any) -> None:
@@ -74,7 +76,8 @@ class BatchedRunner(ABC, Generic[Progress]):
             decoding = {slot: each for slot in slots if 0 <= (each := self._slots[slot]).decoded < each.prompt.limit}
             if not decoding:
                 return lambda: [NO_OUTPUT] * len(slots)
-            wait = self._decode(decoding)
+            with self._timer.timing(len(decoding)):
+                wait = self._decode(decoding)
 
         def read() -> list[StepOutput]:
             with working_on(self._device):
@@ -82,6 +85,9 @@ class BatchedRunner(ABC, Generic[Progress]):
             return [outputs.get(slot, NO_OUTPUT) for slot in slots]
 
         return read
+
+    def decode_times(self) -> list[tuple[int, float]]:
+        return self._timer.finished()
 
     def release(self, slot: int) -> None:
         self._slots.pop(slot, None)

@@ -59,6 +59,7 @@ class StepOutput(NamedTuple):
     samples: Samples  # may be empty
     # "done": the model stopped, or reached the caller's `max_steps`. "runaway": it reached our own length cap.
     end: Literal["done", "runaway"] | None = None
+    finite: bool = False  # The runner has checked the samples, with the rest of their batch.
 
 
 NO_OUTPUT = StepOutput(np.zeros(0, np.float32))
@@ -104,6 +105,12 @@ class ParkingRunner(Protocol):
         """Frees the slot, and returns its state for `resume`."""
 
     def resume(self, slot: int, parked: Any) -> None: ...
+
+
+@runtime_checkable
+class TimedRunner(Protocol):
+    def decode_times(self) -> list[tuple[int, float]]:
+        """The rows and the device's seconds of each decode step that has ended since the last call."""
 
 
 class Family(NamedTuple):

@@ -1,13 +1,15 @@
 """Reading users' text files, and writing theirs whole or not at all."""
 
 import contextlib
-import functools
 import os
 import secrets
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, Generic, TypeVar
+
+from cachetools import LRUCache, cached
 
 from vox8.errors import InvalidInput
 
@@ -58,17 +60,26 @@ def write_whole(path: Path, data: bytes) -> None:
         file.write(data)
 
 
-def cached_until_changed(read: Callable[[Path], Value], size: int) -> Callable[[Path], Value]:
+class FileCache(Generic[Value]):
     """`read` behind an LRU cache, whose entry holds for as long as the file or folder is unchanged."""
-    cached = functools.lru_cache(size)(lambda path, *_: read(path))
 
-    def get(path: Path) -> Value:
-        status = path.stat()
-        if time.time_ns() - status.st_ctime_ns <= _SETTLED_NS:  # It may change again under the same time stamp.
-            return read(path)
-        return cached(path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    def __init__(self, read: Callable[[Path], Value], size: int) -> None:
+        self._read, self._entries = read, LRUCache[tuple[object, ...], Value](size)
+        self._cached = cached(self._entries, lock=threading.Lock())(lambda path, *_: read(path))
 
-    return get
+    def __call__(self, path: Path) -> Value:
+        return self._cached(*key) if (key := _version_of(path)) else self._read(path)
+
+    def holds(self, path: Path) -> bool:
+        return _version_of(path) in self._entries
+
+
+def _version_of(path: Path) -> tuple[object, ...]:
+    """Empty if the file may change again under the same time stamp."""
+    status = path.stat()
+    if time.time_ns() - status.st_ctime_ns <= _SETTLED_NS:
+        return ()
+    return path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def data_folder() -> Path:

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from cachetools import LRUCache, cached
 
 from vox8.audio.clip import DecodedClip, read_clip
-from vox8.errors import InvalidInput
+from vox8.errors import InvalidInput, Vox8Error
 from vox8.models.interface import RunnerInfo
 from vox8.system.allowed_paths import AllowedPaths
-from vox8.system.files import cached_until_changed
+from vox8.system.files import FileCache
 from vox8.voices import file
 from vox8.voices.library import (
     CLIP_SUFFIXES,
@@ -50,7 +50,7 @@ class VoiceFinder:
         self._by_content = cached(
             LRUCache(CACHED_VOICES), lambda data: hashlib.sha256(data).digest(), condition=threading.Condition()
         )(self._read)
-        self._by_file = cached_until_changed(lambda path: self.from_bytes(read_voice_bytes(path)), CACHED_VOICES)
+        self._by_file = FileCache(lambda path: self.from_bytes(read_voice_bytes(path)), CACHED_VOICES)
         self._decoding = threading.Lock()  # one at a time, which bounds memory
 
     def named(self, name: str, allow_paths: bool | AllowedPaths) -> Voice:
@@ -72,6 +72,16 @@ class VoiceFinder:
                 missing = f"{name!r:.200} is not a clip in an allowed folder" if listed else f"there is no file {path}"
                 raise UnknownVoice(f"{missing:.320}: {self._library.unknown(name)}")
         raise self._library.unknown(name)
+
+    def is_ready(self, name: str) -> bool:
+        """Whether `named` would return at once. A path never counts: its file may be on a slow disk."""
+        if (key := name_key(name)) in ("", DEFAULT, RANDOM):
+            return True
+        try:
+            files = self._library.find(name)
+            return self._by_file.holds(source_of(files)) if files else key in STOCK_VOICES
+        except (OSError, Vox8Error):
+            return False
 
     def from_bytes(self, data: bytes) -> Voice:
         """The voice in an audio file or a `.voice` file."""

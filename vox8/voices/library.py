@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from vox8.audio.clip import read_clip
 from vox8.errors import InvalidInput, StorageError
 from vox8.settings.pronunciations import checked_entry
-from vox8.system.files import cached_until_changed, utf8_text
+from vox8.system.files import FileCache, utf8_text
 from vox8.text.cleanup import clean
 from vox8.text.pronunciations import PronunciationList
 from vox8.voices import file
@@ -62,9 +62,9 @@ class VoiceLibrary:
         data_home = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
         self.folder = Path(folder or f"{data_home}/vox8/voices").expanduser().absolute()
         self._model_voices = model_voices
-        self._cached_scan = cached_until_changed(self._scan, 4)
+        self._cached_scan = FileCache(self._scan, 4)
         self._list_file = self.folder / "pronunciations.txt"
-        self._cached_list = cached_until_changed(_read_pronunciations, 1)
+        self._cached_list = FileCache(_read_pronunciations, 1)
 
     def pronunciations(self) -> PronunciationList:
         """The list that serves every voice."""

@@ -1,7 +1,8 @@
 """VoxCPM2 behind the runner interface: each slot's noise, and the stop rule."""
 
+from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -17,11 +18,13 @@ from vox8.runtime.device import working_on
 from vox8.runtime.snapshot import Snapshot
 
 _FEWEST_PATCHES = 4  # an earlier stop flag is ignored, as upstream ignores it
+_PATCHES_A_DRAW = 32
 
 
 @dataclass(kw_only=True)
 class _Progress(SlotProgress):
     random: np.random.Generator  # the segment's own, so that a batch never changes its noise
+    noise: deque[Samples] = field(default_factory=deque)  # drawn ahead, as each draw gives up the GIL
     moves: range  # of the schedule, for each patch
     unfinished: DecodeRow | None = None  # a patch that needs more moves than its decode step made
 
@@ -29,8 +32,10 @@ class _Progress(SlotProgress):
         if self.unfinished:
             return self.unfinished._replace(slot=slot)
         options = self.prompt.options
-        noise = self.random.standard_normal(self.prompt.patches.shape[1], np.float32) * np.float32(options.temperature)
-        return DecodeRow(slot, self.position, noise, options.cfg_value, self.moves)
+        if not self.noise:
+            drawn = self.random.standard_normal((_PATCHES_A_DRAW, self.prompt.patches.shape[1]), np.float32)
+            self.noise.extend(drawn * np.float32(options.temperature))
+        return DecodeRow(slot, self.position, self.noise.popleft(), options.cfg_value, self.moves)
 
 
 class VoxCPM2Runner(BatchedRunner[_Progress]):
@@ -105,11 +110,18 @@ class VoxCPM2Runner(BatchedRunner[_Progress]):
             else:
                 progress.unfinished, progress.position = None, progress.position + 1
             launched.append(None if rest else (progress.prompt, progress.decoded))
-        return lambda: [_output(row, *each) if each else NO_OUTPUT for row, each in zip(wait(), launched, strict=True)]
+
+        def read() -> list[StepOutput]:
+            # Each numpy call on a row would give up the GIL, and then wait to get it back from the event loop.
+            results = wait()
+            rows = zip(results, np.isfinite(results).all(1).tolist(), launched, strict=True)
+            return [_output(row, *each)._replace(finite=finite) if each else NO_OUTPUT for row, finite, each in rows]
+
+        return read
 
 
 def _output(result: Samples, prompt: Prompt, patches: int) -> StepOutput:
-    samples = result[:-1].copy()  # A view would keep the whole batch alive for a slow reader.
+    samples = np.frombuffer(bytearray(result[:-1].data), np.float32)  # A view would keep the whole batch alive.
     if result[-1] > 0 and patches >= _FEWEST_PATCHES:
         return StepOutput(samples, "done")
     if patches == prompt.limit:
