@@ -26,6 +26,7 @@ _BYTES_A_SECOND = 2 * PATCH_SAMPLES / PATCH_SECONDS
 @dataclass
 class Backend:
     stub: SimpleNamespace
+    address: str
     fallback: bool = False  # whether it is meant to have fallen back
     ready: float = 0.0  # seconds from the start of the process to a loaded model
 
@@ -93,13 +94,19 @@ def listening(*arguments: str, program: str = "vox8", **environment: str) -> Ite
 
 
 @contextlib.asynccontextmanager
+async def connected(address: str) -> AsyncIterator[Backend]:
+    async with grpc.aio.insecure_channel(address, [("grpc.max_receive_message_length", -1)]) as channel:
+        yield Backend(backend_stub(channel), address)
+
+
+@contextlib.asynccontextmanager
 async def backend(
     model: Path, *options: str, program: str = "vox8", fallback: bool = False, **environment: str
 ) -> AsyncIterator[Backend]:
     start = perf_counter()
     with listening("--addr", "127.0.0.1:0", program=program, **environment) as address:
-        async with grpc.aio.insecure_channel(address, [("grpc.max_receive_message_length", -1)]) as channel:
-            server = Backend(backend_stub(channel), fallback)
+        async with connected(address) as server:
+            server.fallback = fallback
             await server.load(model, *options)
             server.ready = perf_counter() - start
             yield server

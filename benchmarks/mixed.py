@@ -4,8 +4,10 @@ import asyncio
 import random
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -13,7 +15,7 @@ from time import perf_counter
 import numpy as np
 import soundfile
 
-from benchmarks.client import Backend, backend
+from benchmarks.client import Backend, backend, connected
 from benchmarks.work import PATCH_SECONDS, PATCHES, Figures, sentences
 from vox8.eval.speed import Timing, crowd, typical
 from vox8.loading.folder import DEMO_FOLDER
@@ -21,7 +23,7 @@ from vox8.loading.folder import DEMO_FOLDER
 Call = Callable[..., Awaitable[Timing]]
 
 _SEGMENT_PATCHES = 75  # Each of a chapter's sentences is a segment, which this makes 12 s long.
-_CROWDS, _CROWD_SECONDS = (600, 700, 800, 900, 1000), 6
+_CROWDS, _CROWD_SECONDS = (500, 600, 700, 800, 900, 1000), 6
 
 
 @contextmanager
@@ -62,20 +64,28 @@ async def chapters(server: Backend) -> Figures:
         timings = [await call(text, max_steps=_SEGMENT_PATCHES) for text in texts[:3]]
         figures[f"a 10-minute chapter {name}, s"] = median(each.total * 600 / each.audio for each in timings)
 
-    async def eight() -> float:
-        start = perf_counter()
-        await asyncio.gather(*(whole(text, max_steps=_SEGMENT_PATCHES) for text in texts))
-        return perf_counter() - start
+    # The chapters' client has a process of its own, or its work would count in the short calls' times.
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        eight = partial(asyncio.get_running_loop().run_in_executor, pool, _at_once, server.address, texts)
+        figures["8 chapters alone, s"] = await eight("stream")
+        for name in ("stream", "whole"):
+            reading, draw, firsts = eight(name), random.Random(0), []
+            while not reading.done():
+                firsts.append((await stream("Hello.", draw.uniform(0.1, 0.3), max_steps=6)).first * 1e3)
+            figures[f"8 chapters ({name}) beside short calls, s"] = await reading
+            figures[f"short calls beside 8 chapters ({name}): first audio, median ms"] = median(firsts)
+            figures[f"short calls beside 8 chapters ({name}): first audio, worst ms"] = max(firsts)
+    return figures
 
-    figures["8 chapters alone, s"] = await eight()
-    reading, draw, firsts = asyncio.create_task(eight()), random.Random(0), []
-    while not reading.done():
-        firsts.append((await stream("Hello.", draw.uniform(0.1, 0.3), max_steps=6)).first * 1e3)
-    return figures | {
-        "8 chapters beside short calls, s": await reading,
-        "short calls beside 8 chapters: first audio, median ms": median(firsts),
-        "short calls beside 8 chapters: first audio, worst ms": max(firsts),
-    }
+
+def _at_once(address: str, texts: list[str], method: str) -> float:
+    async def seconds() -> float:
+        async with connected(address) as server:
+            start, call = perf_counter(), getattr(server, method)
+            await asyncio.gather(*(call(text, voice="narrator", max_steps=_SEGMENT_PATCHES) for text in texts))
+            return perf_counter() - start
+
+    return asyncio.run(seconds())
 
 
 async def solver_steps(server: Backend) -> Figures:

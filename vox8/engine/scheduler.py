@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 
 BACKLOG_SECONDS = 1.6  # in one chunk of audio that was made ahead, or that its listener is late for
 
-_LOW_LEAD_SECONDS = 0.5  # beyond two steps: a listener with less is handed each step's audio
+_LOW_LEAD_SECONDS = 0.25  # beyond two steps: a listener with less is handed each step's audio
 _LAUNCH_MARGIN = 0.002  # seconds by which a late launch should be early
 _TASK_PATIENCE = 5  # A task waits for slack at most this many times as long as it takes.
 
@@ -275,7 +275,7 @@ class Scheduler:
         lead = request.played_by - now - 2 * self._step_seconds
         if lead < _LOW_LEAD_SECONDS:
             return any(job.chunks for job in request.jobs)
-        return request.unannounced >= min(BACKLOG_SECONDS, lead / 2)
+        return request.unannounced >= min(BACKLOG_SECONDS, lead)
 
 
 def _append(job: Job, output: StepOutput) -> None:

@@ -86,6 +86,8 @@ def _on_cpu(part: Any) -> Any:
     """A copy of nested dataclasses, tuples and lists, with their tensors on the CPU and BF16 matrices in float32."""
     if isinstance(part, Linear) and part.weight.dtype == torch.bfloat16:
         part = replace(part, weight=part.weight.cpu().float())
+    if isinstance(part, torch.device):
+        return torch.device("cpu")
     if isinstance(part, Tensor):
         return part.cpu()
     if is_dataclass(part) and not isinstance(part, type):

@@ -114,7 +114,7 @@ class VoxCPM2Runner(BatchedRunner[_Progress]):
         def read() -> list[StepOutput]:
             # Each numpy call on a row would give up the GIL, and then wait to get it back from the event loop.
             results = wait()
-            rows = zip(results, np.isfinite(results).all(1).tolist(), launched, strict=True)
+            rows = zip(results, np.isfinite(results.sum(1)).tolist(), launched, strict=True)
             return [_output(row, *each)._replace(finite=finite) if each else NO_OUTPUT for row, finite, each in rows]
 
         return read

@@ -49,6 +49,7 @@ class Destination:
                         wav.write(chunk)
                     if last:
                         wav.close()
+                        file.close()
 
                 async for chunk in chunks:
                     held.append(chunk)
