@@ -60,8 +60,8 @@ class Destination:
             async with self._turn:
                 if self._read_by_host and not await asyncio.shield(self._read_by_host):
                     raise Contested(self.path)
+                await asyncio.to_thread(draft.replace, self.path)  # ext4 writes a file out when it replaces another.
                 self._read_by_host = watch_dst(self.path) if self.calls > 1 else None
-                draft.replace(self.path)
                 self.placeholder = False
 
 

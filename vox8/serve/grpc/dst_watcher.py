@@ -15,7 +15,7 @@ QUIET_SECONDS = 0.5  # With tracing on, the host reads the file once more, befor
 
 
 def watch_dst(path: Path) -> asyncio.Future[bool]:
-    """Starts to watch, just before `path` appears. The result says whether LocalAI was seen to finish with it."""
+    """Starts to watch, before LocalAI is told that `path` is there. The result says whether it was seen to finish."""
     from asyncinotify import Inotify, Mask
 
     events = Inotify()
