@@ -135,6 +135,10 @@ async def distances(model: Path) -> Results:
         yield f"check at load, {card or 'this GPU'}", _apart(accuracy.check_margins, outliers, card)
 
 
+async def solvers(model: Path) -> Results:
+    yield "demo model", _apart(accuracy.solver_distances)
+
+
 async def word_errors(model: Path) -> Results:
     with tempfile.TemporaryDirectory() as folder:
         for path in words.PATHS:
@@ -178,6 +182,7 @@ _ALL = (
     mixed_traffic,
     without_kernels,
     tuning,
+    solvers,
     *_AGENTS,
     distances,
     word_errors,

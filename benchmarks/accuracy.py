@@ -3,6 +3,8 @@
 import gc
 import logging
 import re
+from collections.abc import Iterable
+from itertools import product, repeat
 from logging.handlers import BufferingHandler
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import numpy as np
 
 from benchmarks.as_card import impersonate
 from benchmarks.upstream import follow, load_upstream
-from benchmarks.work import Figures
+from benchmarks.work import Figures, sentences
 from vox8.eval.speed import TEXT
 from vox8.models.interface import SegmentRequest, Trace
 from vox8.models.registry import AnyLoadOptions, AnySpeechOptions, load_runner
@@ -56,4 +58,23 @@ def check_margins(model: Path, card: str = "", **options: object) -> Figures:
     for stage, error, tolerance in (record.args for record in heard.buffer if "and may by" in record.msg):
         name = re.sub(r" (at|of|after) \d+ \w+", "", stage) + ", % of its tolerance"
         figures[name] = max(figures.get(name, 0), 100 * error / tolerance)
+    return figures
+
+
+def solver_distances() -> Figures:
+    """On the demo model: the median patch's distance from the multistep solver's at 50 steps, teacher-forced."""
+    runner = load_runner("demo", AnyLoadOptions(device="cpu", slots=1, quantization="none"), AnySpeechOptions())
+
+    def traces(solver: str, steps: int, teachers: Iterable[Trace | None]) -> list[Trace]:
+        options = AnySpeechOptions(max_steps=12, inference_timesteps=steps, solver=solver)
+        takes = (SegmentRequest(text, seed, options) for seed, text in enumerate(sentences(8, 5)))
+        return list(map(runner.trace, takes, teachers))
+
+    converged, figures = traces("multistep", 50, repeat(None)), {}
+    wanted = np.concatenate([trace.patches for trace in converged])
+    for solver, steps in product(("euler", "multistep"), (8, 10, 20)):
+        errors = np.concatenate([trace.patches for trace in traces(solver, steps, converged)]) - wanted
+        figures[f"{solver}, {steps} steps, %"] = 100 * np.median(
+            np.linalg.norm(errors, axis=1) / np.linalg.norm(wanted, axis=1)
+        )
     return figures

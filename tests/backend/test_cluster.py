@@ -149,4 +149,6 @@ def test_a_worker_is_killed_under_load(cluster, transcriber):
     assert len(nodes_before) == 2
     assert None not in nodes_before
     assert recovered()
-    assert transcriber.word_error_rate(TEXT, *heard(say(client))) <= 0.2
+    wholes = []  # LocalAI may still send one to the dead worker.
+    until(lambda: wholes.append(say(client)) or wholes[-1].is_success, 120)
+    assert transcriber.word_error_rate(TEXT, *heard(wholes[-1])) <= 0.2

@@ -49,3 +49,17 @@ def test_noise_fails_and_a_fallback_is_explained(monkeypatch, capsys):
     assert "fallback  the kernels disagree" in report
     assert "WRONG" in report
     assert "FAIL" in report
+
+
+def test_bench_prints_a_block_for_a_report(monkeypatch, capsys):
+    monkeypatch.setattr("vox8.cli.bench._CROWD_SECONDS", 0.05)
+    monkeypatch.setattr("vox8.engine.engine.load_runner", lambda *_: Hummer())
+    assert main(["bench", "--model", "demo"]) == 0
+    lines = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
+    assert {"torch", "path", "first", "speed", "listeners", "memory"} <= lines.keys()
+    assert lines["path"] == "humming"
+
+
+def test_tune_says_that_it_needs_a_gpu(capsys):
+    assert main(["tune", "--model", "demo", "--device", "cpu"]) == 2
+    assert "no NVIDIA GPU" in capsys.readouterr().err

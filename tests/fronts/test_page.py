@@ -558,6 +558,12 @@ def test_every_format_holds_the_take_that_was_heard(page, singer):
     assert len(singer.takes) == asked
 
 
+def test_flac_holds_every_sample_value_exactly(singing_server):
+    pcm = np.arange(-(2**15), 2**15, dtype="<i2")
+    file = singing_server.client.post("/page/encode/flac", content=pcm.tobytes()).content
+    assert np.array_equal(decode(file)[0] * 2**15, pcm)
+
+
 def test_the_routes_of_the_page_refuse_bad_input(singing_server):
     post = singing_server.client.post
     answers = [post("/page/encode/mp3", content=body) for body in (b"", b"odd")]

@@ -85,16 +85,24 @@ def test_extra_solver_steps_cost_a_neighbour_nothing_and_give_the_same_audio(run
     assert moves == [9] * 8
 
 
-def test_the_multistep_solver_is_closer_to_a_converged_solution_than_euler(runner):
-    def trace(solver, steps, teacher=None):
-        options = AnySpeechOptions(max_steps=6, inference_timesteps=steps, solver=solver)
-        return runner.trace(SegmentRequest("Good morning.", 1, options), teacher)
+def test_the_multistep_solver_beats_euler_on_a_smooth_flow_with_fewer_steps(runner):
+    """On dx/dt = x, whose solution is known."""
 
-    converged = trace("multistep", 50)
-    euler, multistep = (
-        np.linalg.norm(trace(solver, 20, converged).patches - converged.patches) for solver in ("euler", "multistep")
-    )
-    assert multistep < euler
+    def error(solver, steps):
+        schedule, ops = runner.executor.model.schedule, runner.executor.model.ops
+        run, latents, last = schedule.runs[solver, steps], torch.ones(1, 1, 8), torch.zeros(1, 8)
+        cursors = torch.tensor([run.start])
+        for _ in run:
+            ops.guided_step(latents, latents.repeat(1, 2, 1), torch.ones(1), schedule.sizes, cursors, last)
+        return abs(float(latents.mean() - (-schedule.sizes[run.start : run.stop].sum()).exp()))
+
+    assert error("multistep", 8) < error("euler", 10) / 3
+
+
+def test_the_solver_option_acts(runner):
+    takes = [SegmentRequest("Hello.", 1, SHORT.updated({"solver": solver})) for solver in ("euler", "multistep")]
+    (euler, _), (multistep, _) = speak(runner, takes)
+    assert not np.allclose(euler[:7680], multistep[:7680], atol=PCM16_STEP)
 
 
 def test_padding_rows_change_nothing(runner, clip, monkeypatch):

@@ -126,8 +126,9 @@ def test_an_outlier_channel_does_not_hide_the_others():
 
 def test_the_fallback_has_a_float32_vocoder(monkeypatch):
     monkeypatch.setattr(load, "has_bfloat16", lambda _: True)
-    monkeypatch.setattr(load, "_fastest", lambda model, *_: (None, "plain", str(model.vocoder.decoder.dtype)))
-    runner = load_runner("demo", AnyLoadOptions(device="cpu", slots=1, quantization="none"), AnySpeechOptions())
-    assert runner.info.fallback_reason == "torch.float16"
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
+    options = AnyLoadOptions(device="cpu", slots=1, quantization="none")
+    assert load.choose_precision(torch.device("cpu"), options).vocoder_dtype == torch.float16
+    runner = load_runner("demo", options, AnySpeechOptions())
     assert runner.executor.model.vocoder.decoder.stages[0].project.weight.dtype == torch.float32
     assert runner.executor.state.vocoder_history.dtype == torch.float32

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from vox8.audio.clip import read_clip
 from vox8.errors import InvalidInput, StorageError
 from vox8.settings.pronunciations import checked_entry
-from vox8.system.files import FileCache, utf8_text
+from vox8.system.files import FileCache, data_folder, utf8_text
 from vox8.text.cleanup import clean
 from vox8.text.pronunciations import PronunciationList
 from vox8.voices import file
@@ -59,8 +59,7 @@ class VoiceLibrary:
     """The voices by name, ignoring case: saved ones first, then the model's own, then the stock ones."""
 
     def __init__(self, folder: Path | str | None = None, model_voices: Path | None = None) -> None:
-        data_home = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
-        self.folder = Path(folder or f"{data_home}/vox8/voices").expanduser().absolute()
+        self.folder = Path(folder or data_folder() / "voices").expanduser().absolute()
         self._model_voices = model_voices
         self._cached_scan = FileCache(self._scan, 4)
         self._list_file = self.folder / "pronunciations.txt"

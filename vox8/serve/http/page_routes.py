@@ -11,7 +11,6 @@ from starlette.staticfiles import StaticFiles
 
 from vox8.audio.clip import read_clip
 from vox8.audio.encode import FORMATS
-from vox8.audio.pcm import FULL_SCALE
 from vox8.errors import InvalidInput
 from vox8.serve.encoders import EncoderPool
 from vox8.text.cleanup import clean
@@ -23,6 +22,7 @@ _FOLDER = Path(__file__).with_name("page")
 _POLICY = "default-src 'self'; media-src blob:; img-src 'self' data:; frame-ancestors 'none'"
 _REVALIDATE = {"Cache-Control": "no-cache"}  # or a browser mixes the modules of two releases
 _RATE = 48_000  # of the page's takes
+_FFMPEG_FULL_SCALE = np.float32(2**15)  # so that FLAC holds the very samples that it was sent
 _CHECKING_RATE = 16_000
 _PIECE_SAMPLES = 10 * _RATE  # Other streams share the encoder's process.
 
@@ -56,7 +56,7 @@ def add_page(app: FastAPI, encoders: EncoderPool) -> None:
         pcm = np.frombuffer(body, "<i2")
         async with encoders.open(FORMATS[name], _RATE, whole=True) as call:
             for start in range(0, len(pcm), _PIECE_SAMPLES):
-                await call("feed", pcm[start : start + _PIECE_SAMPLES] / FULL_SCALE)
+                await call("feed", pcm[start : start + _PIECE_SAMPLES] / _FFMPEG_FULL_SCALE)
             await call("finish")
             pieces = []
             while piece := await call("read"):
