@@ -1,5 +1,6 @@
 """What one client can make the HTTP server hold, and for how long."""
 
+import asyncio
 import base64
 import json
 import socket
@@ -7,12 +8,18 @@ import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 from websockets.sync.client import connect
 
 from tests.fronts.rig import CLIP, eventually
+from vox8.errors import Cancelled
+from vox8.request import Request
 from vox8.serve import encoders, limits
+from vox8.serve.grpc import wire
+from vox8.serve.grpc.service import Backend
+from vox8.serve.model_host import ModelHost
 
 SPEECH = "/v1/audio/speech"
 SILENCES = {"input": "Hi. " + "[pause:60s]" * 10, "response_format": "pcm_f32le"}  # 115 MB
@@ -123,3 +130,27 @@ def test_new_clips_do_not_hold_up_a_cached_voice(server, monkeypatch):
         assert not any(each.done() for each in new)
         gate.set()
     assert {each.result().status_code for each in new} == {200}
+
+
+def test_only_a_voice_that_is_ready_is_submitted_on_the_event_loop(server):
+    engine, request = server.host.engine, Request("Hi.", {"voice": "anna"})
+    for clip in (CLIP, CLIP[:-2]):
+        engine.voices.add("anna", clip, replace=True)
+        assert engine.may_block(request)
+        eventually(lambda: engine.voice("anna") and not engine.may_block(request))
+
+
+def test_a_grpc_stream_that_is_not_read_is_ended(monkeypatch, hummer, tmp_path):
+    monkeypatch.setattr(limits, "CLIENT_SECONDS", 0.2)
+    monkeypatch.setattr("vox8.engine.engine.load_runner", lambda *_: hummer)
+
+    async def stall():
+        backend, unread = Backend(host := ModelHost()), SimpleNamespace(write=lambda _: asyncio.Future())
+        options = wire.ModelOptions(Model="demo", Options=[f"voices_dir:{tmp_path}"])
+        assert (await backend.LoadModel(options, None)).success
+        with pytest.raises(Cancelled, match="took or sent nothing"):
+            await backend.TTSStream(wire.TTSRequest(text="Hi."), unread)
+        assert host.open_requests == 0
+        await host.free()
+
+    asyncio.run(stall())

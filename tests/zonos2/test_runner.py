@@ -138,3 +138,24 @@ def test_the_check_passes_a_right_path_with_more_slots_than_it_has_prompts(runne
     monkeypatch.setattr(selfcheck, "_DISTINCT_PROMPTS", 2)
     executor = Executor(runner.executor.model, runner.executor.codec, 5, 40, padded=True)
     assert max(selfcheck.check_backbone(executor, 30)) < 1e-4
+
+
+def test_a_parked_segment_goes_on_in_another_slot_as_it_would_have(runner):
+    take, executor = take_of("full", 3, max_steps=1), runner.executor
+    audio = []
+    for parks in (False, True):
+        runner.start(slot := 0, runner.prepare(take))
+        outputs = []
+        while not (outputs and outputs[-1].end):
+            if parks:
+                parked = runner.park(slot)
+                for view in executor.slot_views(slot, executor.context):
+                    view.zero_()
+                runner.resume(slot := 1 - slot, parked)
+            outputs += runner.step([slot])()
+        for view in executor.slot_views(slot, executor.context):
+            view.zero_()
+        runner.release(slot)
+        audio.append(np.concatenate([output.samples for output in outputs]))
+    assert len(audio[0])
+    assert np.array_equal(*audio)

@@ -123,4 +123,8 @@ class Family(NamedTuple):
     load_options: type[LoadOptions] = LoadOptions
     takes_fp8_and_lora: bool = False
     memory_advice: str = "fewer slots or a shorter context"
+    # What a dry run must know without loading the model. The runner's info repeats the first two.
+    takes_style: bool = RunnerInfo.takes_style
+    segment_seconds: float = RunnerInfo.segment_seconds
+    hub_names: tuple[str, ...] = ()  # parts of a hub id, beside its own name, that tell this family
     hub_files: Mapping[str, list[str]] = {}  # what to download of repositories that hold one model several times over

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from vox8.errors import InvalidInput, LoadError
 from vox8.loading.folder import read_config
-from vox8.models.interface import RunnerInfo
+from vox8.models.interface import Family, RunnerInfo
 from vox8.models.registry import DEFAULT_MODEL, FAMILIES, AnyLoadOptions, AnySpeechOptions, find_model, identify
 from vox8.settings import SpeechOptions, split_options
 from vox8.text.cuts import Ending
@@ -15,9 +15,6 @@ from vox8.voices.finder import VoiceFinder
 from vox8.voices.library import VoiceLibrary
 from vox8.voices.style import style_of
 from vox8.voices.voice import Voice, given_options, options_with
-
-# Whether a family takes a style, and its segments' seconds, where its loaded `RunnerInfo` differs from the default.
-_FAMILY_FACTS = {"voxcpm1": (False, RunnerInfo.segment_seconds), "zonos2": (False, 10.0)}
 
 
 class PlannedSegment(NamedTuple):
@@ -35,7 +32,7 @@ def dry_run(text: str, model: str | Path = DEFAULT_MODEL, **options: object) -> 
     load_values, speech_values = split_options(options, AnyLoadOptions, AnySpeechOptions)
     load, given = AnyLoadOptions().updated(load_values), given_options(speech_values)
     family, folder = _family_of(model)
-    takes_style, seconds = _FAMILY_FACTS.get(family, (RunnerInfo.takes_style, RunnerInfo.segment_seconds))
+    takes_style, seconds = (facts := family or RunnerInfo).takes_style, facts.segment_seconds
     library = VoiceLibrary(load.voices_dir, folder and folder / "voices")
     finder, first = VoiceFinder(library, None, load.models_dir), AnySpeechOptions().updated(given).voice
 
@@ -68,11 +65,11 @@ def configured_segment_seconds(folder: Path) -> float | None:
     return checked.segment_seconds
 
 
-def _family_of(model: str | Path) -> tuple[str, Path | None]:
-    """The family's name and the model's folder. A hub id is judged by its name alone."""
+def _family_of(model: str | Path) -> tuple[Family | None, Path | None]:
+    """The family and the model's folder. A hub id is judged by its name alone."""
     name = str(model)
     if name.count("/") != 1 or name.startswith(("/", ".", "~")) or Path(name).exists():
         family, path = identify(find_model(model))
-        return family.name, path if path.is_dir() else path.parent
-    by_name = {"voxcpm1.5": "voxcpm1", "voxcpm-0.5b": "voxcpm1"} | {each: each for each in FAMILIES}
-    return next((family for part, family in by_name.items() if part in name.lower()), ""), None
+        return family, path if path.is_dir() else path.parent
+    named = (each for each in FAMILIES.values() if any(part in name.lower() for part in (each.name, *each.hub_names)))
+    return next(named, None), None

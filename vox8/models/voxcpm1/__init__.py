@@ -8,6 +8,8 @@ FAMILY = Family(
     name="voxcpm1",
     title="VoxCPM 1.x",
     find=lambda folder: folder if architecture(folder) in ("voxcpm", "") else None,  # 0.5B names none.
+    takes_style=False,
+    hub_names=("voxcpm1.5", "voxcpm-0.5b"),
     speech_options=FlowOptions,
     memory_advice="a shorter context",
 )

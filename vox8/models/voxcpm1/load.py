@@ -11,6 +11,7 @@ from vox8.errors import LoadError
 from vox8.loading.checkpoint import Checkpoint
 from vox8.loading.folder import read_config
 from vox8.models.interface import RunnerInfo
+from vox8.models.voxcpm1 import FAMILY
 from vox8.models.voxcpm1.runner import VoxCPM1Runner
 from vox8.runtime.device import device_name
 from vox8.settings import LoadOptions, SpeechOptions
@@ -41,7 +42,7 @@ def load(folder: Path, device: torch.device, options: LoadOptions, defaults: Spe
         path=f"{model.config.dtype}, the voxcpm package",
         fallback_reason="only VoxCPM2 has a tuned path" if options.optimize and device.type == "cuda" else "",
         clone_modes=("continuation",),
-        takes_style=False,
+        takes_style=FAMILY.takes_style,
     )
     return VoxCPM1Runner(model, info)
 

@@ -10,6 +10,8 @@ FAMILY = Family(
     find=find_backbone,
     speech_options=Zonos2Options,
     load_options=Zonos2LoadOptions,
+    takes_style=False,
+    segment_seconds=10.0,  # about the 150 characters at which Zyphra's own long-form code splits
     memory_advice="expert_cache:128, fewer slots or a shorter context",
     hub_files={GGUF_REPO.lower(): ["zonos2-q8_0.gguf", CODEC[0], SPEAKER_ENCODER[0]]},
 )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from vox8.models.interface import SPEAKER_VECTOR, RunnerInfo
-from vox8.models.zonos2 import files, selfcheck
+from vox8.models.zonos2 import FAMILY, files, selfcheck
 from vox8.models.zonos2.config import SAMPLE_RATE
 from vox8.models.zonos2.dac import Dac, read_dac
 from vox8.models.zonos2.executor import Executor
@@ -27,8 +27,6 @@ from vox8.settings import SpeechOptions
 
 if TYPE_CHECKING:
     from vox8.ops.triton.launch import GpuInfo
-
-_SEGMENT_SECONDS = 10.0  # about the 150 characters at which Zyphra's own long-form code splits
 
 
 def load(backbone: Path, device: torch.device, options: Zonos2LoadOptions, defaults: SpeechOptions) -> Zonos2Runner:
@@ -81,8 +79,8 @@ def build_runner(
         path=", ".join(filter(None, (weights, experts, path, manner))),
         fallback_reason=reason,
         clone_modes=("reference",),
-        takes_style=False,
-        segment_seconds=_SEGMENT_SECONDS,
+        takes_style=FAMILY.takes_style,
+        segment_seconds=FAMILY.segment_seconds,
     )
     return Zonos2Runner(executor, encoder, info)
 
