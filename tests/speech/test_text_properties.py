@@ -61,6 +61,12 @@ def test_wrapping_changes_nothing(text, width):
         assert spoken(wrapped) == spoken(text)
 
 
+@pytest.mark.parametrize("width", range(22, 40))
+def test_a_narrow_column_gains_no_stops_among_names(width):
+    text = "we met on a cold day in the old town with Anna Maria Lopez Garcia Marquez Junior Of Santa Barbara County."
+    assert spoken(textwrap.fill(text, width)) == spoken(text)
+
+
 @quick
 @given(markup, st.lists(st.integers(1, 9), min_size=1, max_size=5), st.sampled_from([2, 12]))
 def test_any_split_into_fragments_gives_the_same_words(text, sizes, limit):

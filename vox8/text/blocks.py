@@ -11,7 +11,7 @@ from vox8.text.marks import CJK, CLOSER, EMOJI, SENTENCE_MARK, pattern
 from vox8.text.stage import CELL, HEADING, LINE, PARAGRAPH, SECTION, WINDOW, Edge, Stage
 from vox8.text.traced import NOTHING, Traced
 from vox8.text.vocabulary import is_function_word, opens_sentence
-from vox8.text.wrapping import NARROWEST, WIDEST, joins_hyphenated
+from vox8.text.wrapping import NARROWEST, NARROWEST_COLUMN, WIDEST, joins_hyphenated
 
 Kind = Literal["", "text", "item", "heading", "row", "code"]  # "" is no line, or a blank one
 
@@ -52,6 +52,7 @@ class Blocks(Stage):
         self._kind: Kind = ""  # of that line, or else of the last one
         self._line, self._length = "", 0  # its last characters, and how many it has
         self._lines = 0  # before it in its block
+        self._wrapped = 0  # the longest of those that was surely wrapped
         self._hyphen = NOTHING  # that ended the last line
         self._fence = ""
         self._quoted = self._in_table = False
@@ -145,12 +146,15 @@ class Blocks(Stage):
         self._take(marks)
         self._in_list = kind == "text" and separator == LINE
         self._lines = self._lines + 1 if self._kind and separator in " " else 0
+        self._wrapped = self._wrapped if self._lines else 0
         self._inside, self._kind, self._line, self._length = True, kind, "", marks
         return self._release_hyphen() + Traced.inserted(separator)
 
     def _continue(self, words: str, start: int) -> Traced:
         """Joins a wrapped line to the last."""
         last = self._line
+        if words[0].islower() and self._length >= NARROWEST_COLUMN:
+            self._wrapped = max(self._wrapped, self._length)
         if self._hyphen:
             separator = joins_hyphenated(last[:-1], words)
             if separator is None:
@@ -199,7 +203,7 @@ class Blocks(Stage):
     def _is_full(self, line: str) -> bool:
         """Whether the last line could have been wrapped because this one's first word did not fit."""
         word = _FIRST_WORD.match(line.lstrip())
-        return self._length + 1 + len(word[0] if word else "") > NARROWEST
+        return self._length + 1 + len(word[0] if word else "") > min(NARROWEST, self._wrapped or NARROWEST)
 
     def _wraps_before(self, line: str) -> bool:
         """Whether what looks like a mark is a dash, a sign or a number that wrapping moved to the start of a line."""

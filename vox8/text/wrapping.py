@@ -8,6 +8,7 @@ from functools import cache
 from vox8.text.marks import pattern
 
 NARROWEST, WIDEST = 40, 120  # characters: the widths at which text is taken to be wrapped
+NARROWEST_COLUMN = 15  # once a line of the paragraph has gone on in lower case
 
 _LAST_WORD = pattern(r"(?r)[\p{L}\p{M}\p{N}'’-]+")
 _FIRST_WORD = pattern(r"[\p{L}\p{M}\p{N}-]*")
