@@ -64,7 +64,7 @@ def speak(runner, takes):
         runner.start(slot, runner.prepare(take))
     while slots := [slot for slot, end in enumerate(ends) if not end]:
         launched, unread = unread, (slots, runner.step(slots))
-        for slot, (samples, end) in zip(launched[0], launched[1](), strict=True) if launched else ():
+        for slot, (samples, end, _) in zip(launched[0], launched[1](), strict=True) if launched else ():
             chunks[slot] += [samples] * bool(len(samples))
             ends[slot] = ends[slot] or end
     for slot in range(len(takes)):
