@@ -9,7 +9,7 @@ import sys
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from importlib.metadata import packages_distributions
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
@@ -137,9 +137,10 @@ def test_every_import_is_supplied_by_a_pin():
             imported |= {name.partition(".")[0] for name in names}
     files = ("requirements.txt", "requirements-no-deps.txt", "requirements-cpu.txt")
     pinned = set(re.findall(r"(?m)^([\w.-]+)==", "".join((ROOT / name).read_text() for name in files)))
-    suppliers = packages_distributions()
-    for module in imported - sys.stdlib_module_names - {"vox8"}:
-        assert pinned & set(map(canonicalize_name, suppliers.get(module, ()))), module
+    # By their files: Python 3.10's `packages_distributions` misses a package that has no top_level.txt.
+    installed = (each for each in distributions() if canonicalize_name(each.metadata["Name"]) in pinned)
+    supplied = {file.parts[0].partition(".")[0] for each in installed for file in each.files or ()}
+    assert imported - sys.stdlib_module_names - {"vox8"} - supplied == set()
 
 
 def test_the_wheel_holds_every_file_and_speaks_outside_the_checkout(tmp_path):

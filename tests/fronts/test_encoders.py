@@ -74,6 +74,15 @@ def test_a_dead_process_breaks_its_streams_off_and_is_replaced(server, hummer):
     assert len(decode(server.client.post("/v1/audio/speech", json=MP3).content)[0]) >= 6 * PATCH
 
 
+def test_a_worker_that_dies_with_a_full_pipe_does_not_hold_up_the_exit():
+    program = (
+        "import os, signal, time; from vox8.serve.encoders import EncoderPool; worker = EncoderPool(1).workers[0]; "
+        "os.kill(pid := worker.pid.result(), signal.SIGSTOP); call = worker.pool.submit(len, bytes(1 << 22)); "
+        "time.sleep(0.2); os.kill(pid, signal.SIGKILL); assert call.exception()"
+    )
+    assert subprocess.run([sys.executable, "-c", program], timeout=30).returncode == 0
+
+
 def test_the_processes_end_with_a_server_that_is_killed():
     program = (
         "import os; from vox8.serve.encoders import EncoderPool; held = EncoderPool(8); "

@@ -141,6 +141,9 @@ class _Worker:
         with termination_deferred():  # multiprocessing's resource tracker would die of the process group's SIGHUP.
             self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _set_up_process)
             self.pid = self.pool.submit(os.getpid)  # Starts the process now, ahead of the first request.
+        # Before Python 3.11.5, a write to a dead worker would block for ever on our copy of the pipe's other end, and
+        # the exit with it. Only the one worker reads there.
+        cast(Any, self.pool)._call_queue._reader.close()
 
 
 class _WorkerDied(SynthesisError):
