@@ -42,14 +42,16 @@ def first_working_path(device: torch.device, build: Callable[["GpuInfo"], Built]
     return None, PLAIN, reason
 
 
-def attempt(device: torch.device, build: Callable[[], Built]) -> tuple[Built | None, str]:
-    """What `build` gives, or else why it failed."""
+def attempt(
+    device: torch.device, build: Callable[[], Built], fatal: tuple[type[Exception], ...] = (SynthesisError,)
+) -> tuple[Built | None, str]:
+    """What `build` gives, or else why it failed. It raises `fatal` errors, which the next path would meet too."""
     try:
         with working_on(device):
             return build(), ""
-    except SynthesisError:  # Out of memory, or a lost device: the next path would fare no better.
+    except fatal:  # By default, a GPU that is out of memory or lost.
         raise
-    except Exception as error:  # Compilers, drivers and graph capture fail in many ways.
+    except Exception as error:  # Compilers, drivers, libraries and graph capture fail in many ways.
         log.debug("a path failed", exc_info=True)
         failure = " ".join(str(error).split())[-300:]
     gc.collect()

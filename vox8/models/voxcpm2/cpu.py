@@ -1,7 +1,6 @@
 """VoxCPM2 on a CPU with integer weights: rounding them as they are read, and the check at load."""
 
 import gc
-import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,10 +22,9 @@ from vox8.ops.cpu_gemm import int8_library
 from vox8.ops.onednn import OneDnnOps
 from vox8.ops.operands import Linear
 from vox8.quant.integer import IntegerWeight, round_weight
+from vox8.runtime.fallback import attempt
 from vox8.settings import LoadOptions
 from vox8.system.heap import trim_heap
-
-log = logging.getLogger(__name__)
 
 _CHECKED_SLOTS = 2
 _passed: set[tuple[str, int, int]] = set()  # the config, bits and threads that this process has checked
@@ -49,21 +47,18 @@ def load_integer(
         return None, "", ""
     if not torch.backends.mkldnn.is_available():
         return None, "", f"8-bit weights need oneDNN, which this build of torch {torch.__version__} lacks"
-    try:
-        library = int8_library().library
-        model = _read_checked(folder, config, precision, options, prompts, layout)
-    except (LoadError, MemoryError):  # Float32 would fare no better.
-        raise
-    except Exception as error:  # A library without code for this CPU fails in many ways.
-        log.debug("the 8-bit path failed", exc_info=True)
-        reason = f"the 8-bit path failed: {' '.join(str(error).split())[-300:]}"
-    else:
-        executor = Executor(model, *layout)
-        trim_heap()
-        weights = "8-bit weights, 4-bit LMs" if options.quantization == "int4-lm" else "8-bit weights"
-        return executor, f"{weights}, PyTorch with {library}", ""
-    gc.collect()
-    return None, "", reason
+    built, failure = attempt(
+        precision.device,
+        lambda: (int8_library().library, _read_checked(folder, config, precision, options, prompts, layout)),
+        fatal=(LoadError, MemoryError),
+    )
+    if built is None:
+        return None, "", f"the 8-bit path failed: {failure}"
+    library, model = built
+    executor = Executor(model, *layout)
+    trim_heap()
+    weights = "8-bit weights, 4-bit LMs" if options.quantization == "int4-lm" else "8-bit weights"
+    return executor, f"{weights}, PyTorch with {library}", ""
 
 
 def _read_checked(
