@@ -16,7 +16,7 @@ from vox8.loading.folder import DEMO_FOLDER
 
 _STEPS = 75  # Random weights never stop, so this ends each passage about where its 24 words would.
 _SENTENCES_A_PARAGRAPH = 2
-_SLOTS = "128"  # what `vox8 book` takes for a long book on a large GPU
+_SLOTS = "128"  # the default on an H100
 
 
 def write_book(path: Path, hours: float, chapters: int) -> Path:
@@ -60,7 +60,7 @@ def measure(model: Path | str, hours: float, chapters: int, *flags: str, program
 
 def ten_hours(model: Path) -> Iterator[tuple[str, Figures]]:
     """The short book comes first, to compile the kernels if they are not in Triton's cache."""
-    yield "first short book", measure(model, 0.1, 2, "--slots", _SLOTS)
+    yield "first short book", measure(model, 0.1, 2)
     yield "book of 30 chapters", measure(model, 10, 30)
     yield "book of one chapter", measure(model, 10, 1)
 

@@ -1,4 +1,3 @@
-from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -16,8 +15,8 @@ def _own_folder(monkeypatch, tmp_path):
 
 @pytest.fixture
 def vox8(capsys, monkeypatch, tmp_path):
-    """Runs a command in this process. Threads stand in for the encoders' processes, which take a second to start."""
-    monkeypatch.setattr("vox8.book.encoding.ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1))
+    """Runs a command in this process. A thread stands in for the encoders' processes, which take a second to start."""
+    monkeypatch.setattr("vox8.book.encoding._SECONDS_A_WORKER", 1e9)
 
     def run(*words, status=0):
         local = [] if "--url" in words else ["--model", "demo", "--device", "cpu", "--voices-dir", tmp_path / "voices"]

@@ -1,13 +1,8 @@
 """Encoding stretches of a book in worker processes, while the rest is still being spoken."""
 
 import contextlib
-import multiprocessing
-import os
-import signal
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, as_completed
-from multiprocessing.connection import Connection
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,10 +11,11 @@ from vox8.book.work import content_key
 from vox8.errors import Vox8Error
 from vox8.system.cpus import usable_cpus
 from vox8.system.files import whole_file
-from vox8.system.signals import TERMINATION_SIGNALS, termination_deferred
+from vox8.system.workers import WorkerPool
 
 _MOST_WORKERS = 12  # Together they are ahead of any GPU.
 _SPARED_CPUS = 2  # for the scheduler's thread and the reader's
+_SECONDS_A_WORKER = 180  # of audio, which take as long to encode as a worker takes to start
 
 
 class Stretch(NamedTuple):
@@ -46,15 +42,14 @@ class Stretch(NamedTuple):
 class StretchEncoder:
     """Encodes into a folder by content, so that a run encodes only what no earlier one has."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, seconds: float) -> None:
+        """Starts as many workers as a book of about `seconds` repays. A thread does for a short one."""
         self._folder = folder
         self._jobs: dict[Path, Future[None] | None] = {}
         self._failure: BaseException | None = None
-        context = multiprocessing.get_context("spawn")
-        self._watched, self._held = context.Pipe(duplex=False)
-        workers = min(_MOST_WORKERS, max(usable_cpus() - _SPARED_CPUS, min(2, usable_cpus())))
-        with termination_deferred():  # multiprocessing's resource tracker would die of the process group's SIGHUP.
-            self._pool = ProcessPoolExecutor(workers, context, _set_up_worker, (self._watched,))
+        cpus = max(usable_cpus() - _SPARED_CPUS, min(2, usable_cpus()))
+        workers = min(_MOST_WORKERS, cpus, int(seconds / _SECONDS_A_WORKER))
+        self._pool = WorkerPool(workers, ["av", "pyloudnorm", __name__]) if workers else ThreadPoolExecutor(1)
 
     def submit(self, stretch: Stretch) -> Path:
         """The file that holds the stretch after `finish`. An earlier one's failure, such as a full disk, is raised."""
@@ -62,8 +57,7 @@ class StretchEncoder:
             if self._failure:
                 raise self._failure
             if (path := self._folder / stretch.key) not in self._jobs:
-                with termination_deferred():  # A worker that starts now must not take a Ctrl-C for itself.
-                    self._jobs[path] = job = None if path.exists() else self._pool.submit(stretch.encode, path)
+                self._jobs[path] = job = None if path.exists() else self._pool.submit(stretch.encode, path)
                 if job:
                     job.add_done_callback(self._note_failure)
         return path
@@ -80,12 +74,14 @@ class StretchEncoder:
 
     def close(self) -> None:
         """Ends the workers at once, even in the middle of a long chapter."""
-        self._held.close()
-        self._pool.shutdown()
-        self._watched.close()
+        if isinstance(self._pool, WorkerPool):
+            self._pool.kill()
+        else:
+            self._pool.shutdown(cancel_futures=True)
 
     def _note_failure(self, job: "Future[None]") -> None:
-        self._failure = self._failure or job.exception()
+        if not job.cancelled():
+            self._failure = self._failure or job.exception()
 
 
 @contextlib.contextmanager
@@ -94,16 +90,3 @@ def _explained() -> Iterator[None]:
         yield
     except BrokenExecutor:
         raise Vox8Error("an encoder's process has died; the same command goes on from here") from None
-
-
-def _set_up_worker(watched: Connection) -> None:
-    """A worker ends when the other end of `watched` is closed, as it is when its parent is killed."""
-
-    def exit_when_closed() -> None:
-        with contextlib.suppress(OSError):
-            watched.poll(None)
-        os._exit(0)
-
-    for number in (signal.SIGINT, *TERMINATION_SIGNALS):
-        signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=exit_when_closed, daemon=True).start()

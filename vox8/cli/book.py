@@ -159,14 +159,15 @@ def _make(
     with ExitStack() as stack:
         work = stack.enter_context(WorkFolder.opened(target.work))
         by_time = [key_at(wanted, work.timeline(), target.kind == M4B) for wanted in filter(is_time, args.redo)]
-        source = stack.enter_context(speaking.speech_source(args, load_options, options, len(passages)))
+        # First, so that its workers start while the model loads.
+        encoder = stack.enter_context(closing(StretchEncoder(work.encoded, sum(each.seconds for each in passages))))
+        source = stack.enter_context(speaking.speech_source(args, load_options, options))
         narrator = Narrator(source, options, clip)
         synthesizer = BatchSynthesizer(narrator, work, speaking.proof_listener(args, load_options))
         for key in {*by_time, *map(narrator.key, by_words)}:
             work.discard(key)
         rate = narrator.options.sample_rate or target.format.nearest_rate(source.sample_rate)
         mastering = Mastering(rate, narrator.options.speed, args.loudness)
-        encoder = stack.enter_context(closing(StretchEncoder(work.encoded)))
         output = (M4bOutput if target.kind == M4B else FolderOutput)(
             target.path, book, target.format, mastering, encoder
         )

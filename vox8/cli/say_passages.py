@@ -53,7 +53,7 @@ def open_speech(
     planned = list(map(planner.passages, texts))
     if not any(planned):
         raise InvalidInput("the text has no words to speak")
-    source = stack.enter_context(speaking.speech_source(args, load_options, options, sum(map(len, planned))))
+    source = stack.enter_context(speaking.speech_source(args, load_options, options))
     narrator, listener = Narrator(source, options, request.clip), speaking.proof_listener(args, load_options)
     timed, max_speed = list(zip(cues, planned, strict=False)), args.max_speed or _DEFAULT_MAX_SPEED
     speech = (

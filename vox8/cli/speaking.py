@@ -10,15 +10,13 @@ from typing import TYPE_CHECKING
 
 from vox8.cli.flags import add_model_flag
 from vox8.errors import InvalidInput
-from vox8.models.registry import DEFAULT_MODEL, AnyLoadOptions, AnySpeechOptions, find_model, identify
+from vox8.models.registry import DEFAULT_MODEL, AnyLoadOptions, AnySpeechOptions
 
 if TYPE_CHECKING:
     from vox8.book.narrator import SpeechSource
     from vox8.book.passages import Planner
     from vox8.eval.proof import ProofListener
 
-_MANY_SLOTS = 128  # where an H100's throughput levels off
-_MEMORY_FOR_MANY_SLOTS = 20 << 30  # bytes free; they take 8 GB beside the weights
 _MEMORY_FOR_WHISPER = 4 << 30
 _CLIPS_HEARD_AT_ONCE = 16  # on a GPU
 
@@ -83,7 +81,7 @@ def planner(args: argparse.Namespace, load_options: Mapping[str, object], option
 
 @contextlib.contextmanager
 def speech_source(
-    args: argparse.Namespace, load_options: Mapping[str, object], options: Mapping[str, object], passages: int
+    args: argparse.Namespace, load_options: Mapping[str, object], options: Mapping[str, object]
 ) -> Iterator["SpeechSource"]:
     if args.url:
         from vox8.cli.remote import Server
@@ -96,20 +94,8 @@ def speech_source(
 
     # The model is made fastest for its default number of solver steps.
     tuned = {name: options[name] for name in ("inference_timesteps",) if name in options}
-    with Engine(args.model, **{**_slots(args.model, load_options, passages), **load_options, **tuned}) as engine:
+    with Engine(args.model, **load_options, **tuned) as engine:
         yield EngineSource(engine)
-
-
-def _slots(model: str, load_options: Mapping[str, object], passages: int) -> dict[str, object]:
-    """A long book fills more slots than a default can count on, if the GPU has room for them."""
-    import torch
-
-    from vox8.runtime.device import choose_device
-
-    device = choose_device(AnyLoadOptions().updated(load_options).device)
-    if device.type != "cuda" or passages < 2 * _MANY_SLOTS or identify(find_model(model))[0].load_options().slots:
-        return {}
-    return {"slots": _MANY_SLOTS} if torch.cuda.mem_get_info(device)[0] >= _MEMORY_FOR_MANY_SLOTS else {}
 
 
 def proof_listener(args: argparse.Namespace, load_options: Mapping[str, object]) -> "ProofListener | None":

@@ -6,16 +6,12 @@ their time handing it over, and would hold up the model's thread as well.
 
 import asyncio
 import contextlib
-import importlib
 import itertools
 import math
-import multiprocessing
 import os
-import signal
 import tempfile
-import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor
 from functools import partial
 from typing import IO, TYPE_CHECKING, Any, cast
 
@@ -24,7 +20,7 @@ from vox8.audio.pcm import Samples
 from vox8.errors import SynthesisError, TooLarge, Vox8Error
 from vox8.serve.limits import ByteBudget
 from vox8.system.cpus import usable_cpus
-from vox8.system.signals import TERMINATION_SIGNALS, termination_deferred
+from vox8.system.workers import WorkerPool
 
 if TYPE_CHECKING:  # Workers import this module, and have no use for the engine.
     from vox8.engine.speech import Speech
@@ -138,12 +134,8 @@ class _Worker:
         return partial(_call_in, pool, key)
 
     def _start(self) -> None:
-        with termination_deferred():  # multiprocessing's resource tracker would die of the process group's SIGHUP.
-            self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _set_up_process)
-            self.pid = self.pool.submit(os.getpid)  # Starts the process now, ahead of the first request.
-        # Before Python 3.11.5, a write to a dead worker would block for ever on our copy of the pipe's other end, and
-        # the exit with it. Only the one worker reads there.
-        cast(Any, self.pool)._call_queue._reader.close()
+        self.pool = WorkerPool(1, ["av", __name__])
+        self.pid = self.pool.submit(os.getpid)
 
 
 class _WorkerDied(SynthesisError):
@@ -154,26 +146,12 @@ async def _call_here(encoder: object, method: str, *arguments: object) -> Any:
     return getattr(encoder, method)(*arguments)
 
 
-async def _call_in(pool: ProcessPoolExecutor, key: int, method: str, *arguments: object) -> Any:
+async def _call_in(pool: WorkerPool, key: int, method: str, *arguments: object) -> Any:
     try:
         # Shielded: before Python 3.12, a pool that breaks while it holds a cancelled call never fails the others.
         return await asyncio.shield(asyncio.wrap_future(pool.submit(_run, key, method, *arguments)))
     except BrokenExecutor:
         raise _WorkerDied("the audio encoder's process has died") from None
-
-
-def _set_up_process() -> None:
-    """A worker ends only with the server, whose open requests outlast a Ctrl-C or a SIGTERM."""
-    for number in (signal.SIGINT, *TERMINATION_SIGNALS):
-        signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    importlib.import_module("av")
-
-
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(0)
 
 
 def _run(key: int, method: str, *arguments: Any) -> Any:
