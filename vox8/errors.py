@@ -64,6 +64,8 @@ class SynthesisError(Vox8Error):
 class RetryableError(SynthesisError):
     """One attempt at a segment went wrong in a way that another seed may mend."""
 
+    code = "bad_take"
+
 
 class DeviceLost(SynthesisError):
     """The GPU is in a state that only a new process can leave."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from vox8.book.document import Block
 from vox8.errors import InvalidInput
 from vox8.text import MAX_CHARACTERS
+from vox8.text.cuts import GAP_SECONDS
 from vox8.text.duration import expected_seconds
 from vox8.text.language import detect_language, language_code
 from vox8.text.marks import is_speakable, pattern
@@ -19,8 +20,6 @@ from vox8.voices.dry_run import PlannedSegment, dry_run
 
 VERBATIM = {"text_format": "plain", "segment_seconds": 30}  # options that leave a passage whole and as it is
 
-# After a passage, by how it ends.
-_GAP_SECONDS = {"clause": 0.0, "sentence": 0.12, "turn": 0.25, "paragraph": 0.5, "section": 0.9}
 _SCENE_BREAK_SECONDS = 1.5
 _LANGUAGE_SAMPLE = 20_000  # characters
 # As much of a paragraph as one request takes, up to the end of a sentence or else of a word.
@@ -74,7 +73,7 @@ class Planner:
                 items += self._items(f"[voice:{voice}] {piece}" if voice else piece)
                 voice = next((item.voice for item in reversed(items) if isinstance(item, Passage)), "")
             if items and isinstance(last := items[-1], Passage):
-                items[-1] = last._replace(pause=_GAP_SECONDS["section" if block.level else "paragraph"] / self._speed)
+                items[-1] = last._replace(pause=GAP_SECONDS["section" if block.level else "paragraph"] / self._speed)
         return self._joined(items)
 
     def _items(self, text: str) -> Iterator[Passage | Pause]:
@@ -85,7 +84,7 @@ class Planner:
                 voice = "" if item.voice == self._own_voice else item.voice
                 is_respelled = _LETTERS.findall(item.text) != _LETTERS.findall(item.spoken) or "{" in item.spoken
                 twice = is_respelled and self._respoken(item) != [item.spoken]
-                gap = _GAP_SECONDS[item.ending] / self._speed
+                gap = GAP_SECONDS[item.ending] / self._speed
                 yield Passage(item.text, item.spoken, voice, item.style, twice, pause=gap)
 
     def _respoken(self, segment: PlannedSegment) -> list[str]:

@@ -4,7 +4,7 @@ import base64
 import http.client
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -64,10 +64,10 @@ class Server:
             return response
         try:
             with response:
-                message = json.load(response)["error"]["message"]
-        except (ValueError, KeyError, TypeError):
+                failure = _failure(json.load(response)["error"], response.status)
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise self.stranger(response.status) from None
-        raise _REFUSALS.get(response.status, _failure)(message)
+        raise failure
 
     def stranger(self, status: int = 200) -> Vox8Error:
         return Vox8Error(f"{self.url} does not answer as `vox8 serve` does (status {status})")
@@ -80,9 +80,10 @@ class Server:
             raise Vox8Error(f"cannot reach a server at {self.url}: {error}") from None
 
 
-def _failure(message: object) -> Vox8Error:
-    """The API gives every failure of the model one code, so a bad take is known by its advice."""
-    return (RetryableError if "try another seed" in str(message) else SynthesisError)(message)
+def _failure(error: Mapping[str, Any], status: int = 500) -> Vox8Error:
+    """The error that an answer or an event describes."""
+    kind = RetryableError if error.get("code") == RetryableError.code else _REFUSALS.get(status, SynthesisError)
+    return kind(error["message"])
 
 
 class RemoteSpeech:
@@ -120,7 +121,7 @@ class RemoteSpeech:
             if line.startswith(b"data:") and line.endswith(b"\n"):
                 event = _Event.model_validate_json(line.removeprefix(b"data:"))
                 if event.type == "error":
-                    raise _failure(event.error["message"])
+                    raise _failure(event.error)
                 if event.type == "speech.segment":
                     self.timed.append(TimedSegment.from_json(json.loads(line.removeprefix(b"data:"))))
                     continue

@@ -23,11 +23,10 @@ from vox8.engine.speakers import RequestSpeakers
 from vox8.errors import Cancelled, TranscriptTooLong
 from vox8.request import Segment
 from vox8.settings import SpeechOptions
+from vox8.text.cuts import GAP_SECONDS
 from vox8.text.segmenter import Pause, Segmenter, TextSegment, Wait
 from vox8.voices.cloning import Speaker
 
-# Added to a segment's own trailing silence.
-_GAP_SECONDS = {"clause": 0.0, "sentence": 0.12, "turn": 0.25, "paragraph": 0.4, "section": 0.9}
 _SAFE_LEAD_SECONDS = 1.5  # A listener with this much still to play can wait for a segment to be judged.
 _QUEUED_AT_A_TIME = 8  # segments: more would hold up the event loop
 _PACES_KEPT = 15
@@ -202,7 +201,7 @@ class RequestPipeline:
             head.speaker.sampled(head.sample)
         self.spoken.append(text)
         self.segments.append(Segment(text.text, self._seconds(head.start or 0), self._seconds(self._samples)))
-        self.progress, self._gap = min(1.0, text.position / self.segmenter.written), _GAP_SECONDS[text.ending]
+        self.progress, self._gap = min(1.0, text.position / self.segmenter.written), GAP_SECONDS[text.ending]
         self._queue.popleft()
         if self.on_segment:
             self.on_segment(head.audio, self.info.sample_rate)

@@ -15,6 +15,8 @@ from vox8.text.vocabulary import CONNECTIVES, FUNCTION_WORDS, is_function_word
 TINY_SECONDS = 1.0  # the model is unsteady on less
 
 Ending = Literal["section", "paragraph", "turn", "sentence", "clause"]  # "turn": another voice follows
+# By how a segment ends. It is added to the segment's own trailing silence.
+GAP_SECONDS = {"clause": 0.0, "sentence": 0.12, "turn": 0.25, "paragraph": 0.4, "section": 0.9}
 
 _UNBREAKABLE = pattern(
     rf"{BRACKETED}|\d(?:\d|[.,:/ \u00a0\u202f-](?=\d)){{1,40}}|\d \S|[\p{{Ps}}\p{{Pi}}\p{{Sc}}].|. ?[\p{{Sm}}*] ?."
