@@ -59,6 +59,9 @@ def test_without_contents_the_headings_make_the_chapters_or_else_the_pages(tmp_p
         ('<p>The ri<span epub:type="pagebreak" id="p7">7</span>ver ran.</p>', "The river ran."),
         ('<p>The river <span role="doc-pagebreak">7</span> ran.</p>', "The river ran."),
         ('<p>The river <span class="pagenum">[Pg 7]</span>ran.</p>', "The river ran."),
+        ('<p>It ran,<span class="lnum">10</span> and<b class="x page-no">[p. xii]</b> on.</p>', "It ran, and on."),
+        ('<p class="page">In <span class="number">1920</span>.</p>', "In 1920."),
+        ('<p>It ran.</p><section epub:type="index"><h1>Index</h1><p>River, 7</p></section>', "It ran."),
         ('<p>It ran.<a epub:type="noteref" href="#n">1</a></p><aside epub:type="footnote">Far.</aside>', "It ran."),
         (
             '<p>It<sup><a href="n.html#n">12</a></sup> ran<a href="#n"><sup>b</sup></a>.<a href="#n">[3]</a></p>',
@@ -247,6 +250,54 @@ def test_headings_in_plain_text(tmp_path, text, titles):
     assert [title for title, _ in outline(written(tmp_path, "a.txt", text))] == titles
 
 
+def laid_out(*sections):
+    """As Project Gutenberg does it: four blank lines before each section. `|` parts its paragraphs."""
+    return "\n\n\n\n\n".join(sections).replace("|", "\n\n")
+
+
+PROSE = "It was late, and the river ran\nover the stones."
+
+
+@pytest.mark.parametrize(
+    ("sections", "titles"),
+    [
+        (["I. The River|+", "2. The Long Day|+"], ["I. The River", "2. The Long Day"]),
+        (["TALE I. DAWN|I.|+|II.|+", "TALE II. DUSK|+"], ["TALE I. DAWN", "TALE II. DUSK"]),
+        (["PART I|I.|+|II.|+", "PART II|I.|+"], ["PART I I.", "II.", "PART II I."]),
+        (["1|The Old Mill|+", "2|“Tom!”|+", "CHAPTER 3|AT SEA.|+"], ["1 The Old Mill", "2", "CHAPTER 3 AT SEA."]),
+        (["Garden|by Zoë", "THE DOOR|+|A SIGN|+", "The Last Night|+", "THE END"], ["a", "THE DOOR", "The Last Night"]),
+        (["+", "THE DOOR|+|[Illustration]|[Illustration]|A SIGN|+", "DUSK|+"], ["a", "THE DOOR", "DUSK"]),
+        (["Chapter 1|+", "A LETTER|+", "Chapter 2|+", "1914. It was over."], ["Chapter 1", "Chapter 2"]),
+        (["+", "Henry V. was dead.|+", "I. said the Duke.|+"], ["a"]),
+    ],
+)
+def test_headings_that_are_set_off_by_blank_lines(tmp_path, sections, titles):
+    path = written(tmp_path, "a.txt", laid_out(*sections).replace("+", PROSE))
+    assert [title for title, _ in outline(path)] == titles
+    assert words(path).count(PROSE.replace("\n", " ")) == "".join(sections).count("+")
+
+
+@pytest.mark.parametrize(
+    ("front", "kept"),
+    [
+        ("CONTENTS|PART ONE\nAt Home|1. DAWN . . . . 11\n2. NOON . . . . 17|PART TWO|3. DUSK . . . . 24", []),
+        ("Contents.|CHAPTER I\n     Page|Dawn   1|CHAPTER II|The long day   14", []),
+        ("CONTENTS|CHAPTER I. We rise.--The mill and\nits miller.|CHAPTER II. Noon.", []),
+        ("LIST OF ILLUSTRATIONS|" + "The Mill|" * 12 + "It was a trap.", []),
+        ("  I. Dawn\n II. Noon\nIII. Dusk", []),
+        ("1. Flour\n2. Eggs\n3. Milk", ["1. Flour 2. Eggs 3. Milk"]),
+        ("CONTENTS|Dawn|For my mother, who\nread it first.", ["Dawn", "For my mother, who read it first."]),
+    ],
+)
+def test_tables_before_the_first_chapter_are_left_out_and_prose_never(tmp_path, front, kept):
+    headings = [f"CHAPTER {number}. {title}" for number, title in (("I", "DAWN"), ("II", "NOON"), ("III", "DUSK"))]
+    text = laid_out("Garden", front, *(f"{heading}|One.|Two.|Three." for heading in headings))
+    assert outline(written(tmp_path, "a.txt", text)) == [
+        ("a", ["Garden", *kept]),
+        *((heading, [heading, "One.", "Two.", "Three."]) for heading in headings),
+    ]
+
+
 def test_markdown(tmp_path):
     text = (
         "---\ntitle: 1984\nauthor: [One, Two]\n---\n# Garden\n\n- [Dawn](#dawn)\n\n## Dawn {#dawn}\n\n"
@@ -275,3 +326,8 @@ def test_other_files_are_refused(tmp_path, name, data, message):
     (tmp_path / name).write_bytes(data)
     with pytest.raises(InvalidInput, match=message):
         read_book(tmp_path / name)
+
+
+def test_a_folder_is_refused_as_one(tmp_path):
+    with pytest.raises(InvalidInput, match="is a folder"):
+        read_book(tmp_path)

@@ -24,13 +24,16 @@ _SILENT_TAGS = {
 }  # fmt: skip
 # By `epub:type` or ARIA `role`, and then by the classes that common converters write.
 _SILENT_ROLES = {
-    "backlink", "footnote", "footnotes", "landmarks", "loi", "lot", "navigation", "noteref", "page-list", "pagebreak",
-    "pagelist", "toc",
+    "backlink", "footnote", "footnotes", "index", "landmarks", "loi", "lot", "navigation", "noteref", "page-list",
+    "pagebreak", "pagelist", "toc",
 }  # fmt: skip
 _SILENT_CLASSES = {
     "fnanchor", "footnote", "footnote-ref", "footnotes", "linenum", "noteref", "page-number", "pagenum", "pageno",
     "pg-boilerplate", "toc", "x-ebookmaker-pageno",
 }  # fmt: skip
+# Other names for the number of a page or a line. They count only around a bare number.
+_NUMBER_CLASS = pattern(r"(?i)(?<!\S)(?:(?:l|line|p|pg|page|verse)[-_]?(?:n|no|nr|num|number|break)|page|pb)(?!\S)")
+_BARE_NUMBER = pattern(r"(?i)\W*+(?:(?:page|pg|p)\W*+)?(?:\d{1,5}|[ivxlc]{2,7})\W*+")
 _HIDDEN = pattern(r"(?i)display\s*:\s*none")
 _NOTE_MARK = pattern(r"\s*(?:\[\w{1,4}\]|\(\d{1,4}\)|[*†‡§↩↑¹²³⁰⁴-⁹\ufe0e]+)\s*")
 _RAISED_NOTE_MARK = pattern(r"\s*(?:\d{1,4}|[a-z]|[ivx]{1,5})\s*")
@@ -156,6 +159,8 @@ def _is_silent(element: Element, tag: str) -> bool:
         return True
     if _SILENT_CLASSES.intersection(element.get("class", "").lower().split()):
         return True
+    if len(element) < 2 and _NUMBER_CLASS.search(element.get("class", "")) and _BARE_NUMBER.fullmatch(_words(element)):
+        return True
     if element.get("hidden") is not None or _HIDDEN.search(element.get("style", "")):
         return True
     if tag not in ("a", "sup") or len(element) > 2:
@@ -163,7 +168,11 @@ def _is_silent(element: Element, tag: str) -> bool:
     family = [element, *element, element.getparent()]
     linked = any(each is not None and tag_of(each) == "a" and each.get("href") for each in family)
     raised = any(each is not None and tag_of(each) == "sup" for each in family)
-    text = "".join(element.itertext())
+    text = _words(element)
     if linked and raised and _RAISED_NOTE_MARK.fullmatch(text):  # Unlinked, it may be a power.
         return True
     return (linked or raised) and _NOTE_MARK.fullmatch(text) is not None
+
+
+def _words(element: Element) -> str:
+    return "".join(element.itertext())

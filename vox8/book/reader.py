@@ -15,6 +15,8 @@ _OTHER_FORMATS = (".azw", ".azw3", ".doc", ".docx", ".fb2", ".htm", ".html", ".k
 
 def read_book(path: Path, title: str = "") -> Book:
     """`title` replaces the book's own."""
+    if path.is_dir():  # Apple Books keeps an EPUB unpacked.
+        raise InvalidInput(f"{path} is a folder; if it is an unpacked EPUB, zip what is in it")
     if not path.is_file():
         raise InvalidInput(f"there is no file {path}")
     try:
@@ -40,6 +42,4 @@ def _read(path: Path) -> Book:
         if is_epub:
             return read_epub(file)
         text = utf8_text(file.read(), "it").replace("\r\n", "\n").replace("\r", "\n")
-    if "\0" in text:
-        raise InvalidInput("it is not UTF-8 text; save it as UTF-8")
     return read_markdown(text) if suffix in _MARKDOWN_SUFFIXES else read_plain_text(text)
