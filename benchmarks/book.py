@@ -33,9 +33,10 @@ def measure(model: Path | str, hours: float, chapters: int, *flags: str, program
     """The phases are told by the times of the files in the work folder, which is in `TMPDIR`."""
     with tempfile.TemporaryDirectory() as folder:
         book, output = write_book(Path(folder, "book.md"), hours, chapters), Path(folder, "book.m4b")
-        command = [sys.executable, "-m", program, "book", book, "-o", output, "-m", model, *flags]
+        command = [sys.executable, "-m", program, "book", book, "-o", output, "-m", model]
         command += ["--voice", DEMO_FOLDER / "voices" / "woman.wav", "--max-steps", _STEPS, "--segment-seconds", 12]
         command += ["--retry-badcase-ratio-threshold", 50]  # or a short title counts as a runaway before `_STEPS`
+        command += flags
         start = time.time()
         with subprocess.Popen(list(map(str, command))) as process:
             _, status, usage = os.wait4(process.pid, 0)

@@ -18,10 +18,9 @@ def vox8(capsys, monkeypatch, tmp_path):
     """Runs a command in this process. A thread stands in for the encoders' processes, which take a second to start."""
     monkeypatch.setattr("vox8.book.encoding._SECONDS_A_WORKER", 1e9)
 
-    def run(*words, status=0):
+    def run(command, *words, status=0):
         local = [] if "--url" in words else ["--model", "demo", "--device", "cpu", "--voices-dir", tmp_path / "voices"]
-        voice = [] if "--voice" in words else ["--voice", "woman"]
-        found, printed = main(list(map(str, [*words, *local, *voice]))), capsys.readouterr()
+        found, printed = main(list(map(str, [command, *local, "--voice", "woman", *words]))), capsys.readouterr()
         assert found == status, printed.err
         return SimpleNamespace(out=printed.out, err=printed.err)
 

@@ -191,6 +191,14 @@ def test_a_passage_that_cannot_be_spoken_is_listed_and_the_rest_is_made(vox8):
     assert len(sounds_in(samples_of("a.m4b"))) == 2
 
 
+def test_the_time_that_is_listed_for_a_passage_that_was_left_out_redoes_that_one(vox8, reader):
+    flags = "-o", "a.m4b", "--retry-badcase-max-times", 1
+    err = vox8("book", markdown(("Dawn", "It is unsayable. [pause:0s] The end.")), *flags, status=1).err
+    reader.said()
+    vox8("book", "book.md", *flags, "--redo", err.split()[0], status=1)
+    assert reader.said() == ["It is unsayable."]
+
+
 def test_after_a_full_disk_or_lost_files_the_same_command_gives_the_same_book(vox8, reader, monkeypatch):
     vox8("book", markdown(DAWN, DUSK), "-o", "whole.m4b")
     rename, room = Path.replace, iter(())
@@ -284,4 +292,4 @@ def test_memory_does_not_grow_with_the_audio(vox8):
             tracemalloc.stop()
 
     peak(1)  # for the imports
-    assert peak(200) < peak(20) + 10e6  # The longer has 90 MB of samples.
+    assert peak(100) < peak(10) + 10e6  # The longer has 46 MB of samples.

@@ -7,6 +7,7 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,10 +18,24 @@ from tests.book.epubs import epub
 from tests.book.rig import RATE, chapters_of, markdown, samples_of
 from vox8.book.narrator import may_batch
 from vox8.engine.engine import Engine
+from vox8.models.registry import load_runner
 
-MORNING = "Good morning.", "The quick brown fox jumps over the lazy dog."
-EVENING = "Good evening.", "Please open the kitchen window and listen."
+MORNING = "Good morning.", "The quick brown fox jumps."
+EVENING = ("Open the kitchen window.",)
 KILLS = int(os.environ.get("VOX8_BOOK_KILLS", 1))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_load():
+    """The commands run one after another, so their engines can share the loaded model."""
+    runners = []
+
+    def load(*arguments):
+        runners[:] = runners or [load_runner(*arguments)]
+        return runners[0]
+
+    with mock.patch("vox8.engine.engine.load_runner", load):
+        yield
 
 
 @pytest.fixture
@@ -43,17 +58,13 @@ def plant(monkeypatch, texts):
 
 
 def test_an_epub_comes_out_with_its_chapters_and_words_though_takes_were_bad(vox8, whisper, monkeypatch, tmp_path):
-    pages = {f"{at}.xhtml": f"<h1>{title}</h1><p>{text}</p>" for at, (title, text) in enumerate([MORNING, EVENING])}
+    pages = {"0.xhtml": "<h1>{}</h1><p>{}</p>".format(*MORNING), "1.xhtml": f"<p>{EVENING[0]}</p>"}
     book = epub(tmp_path / "a.epub", pages, [("0.xhtml", "Morning"), ("1.xhtml", "Evening")])
-    bad = {
-        MORNING[1]: ["Brown fox jumps over the lazy dog."],
-        EVENING[1]: ["Please open the garden window and listen."],
-    }
-    asked = plant(monkeypatch, bad)
+    asked = plant(monkeypatch, {MORNING[1]: ["Brown fox jumps."], EVENING[0]: ["Open the garden window."]})
     vox8("book", book, "-o", "a.m4b")
     asked.clear()
     assert "to check" not in vox8("book", book, "-o", "a.m4b", "--verify").err
-    assert set(asked) == {MORNING[1], EVENING[1]}
+    assert set(asked) == {MORNING[1], EVENING[0]}
     samples, chapters = samples_of("a.m4b"), chapters_of("a.m4b")
     assert [title for title, _, _ in chapters] == ["Morning", "Evening"]
     for (_, start, end), texts in zip(chapters, [MORNING, EVENING], strict=True):
@@ -76,10 +87,12 @@ def test_a_run_that_is_killed_ends_with_the_same_audio(vox8):
     """`VOX8_BOOK_KILLS=10` kills it more often. Each book has its own voices, and so pins its speaker anew."""
     draw, lines = random.Random(KILLS), sentences(2 * (KILLS**2 // 2 + 1), 3)
     book = markdown(("One", *lines[::2]), ("Two", *lines[1::2]))
+    command = "book", book, "--voice", "default", "--inference-timesteps", "2"  # The words do not matter.
+    killed = "-o", "killed.m4b", "--voices-dir", "other"
 
     def start():
-        flags = f"-o killed.m4b --model demo --device cpu --threads {torch.get_num_threads()} --voices-dir other -q"
-        return subprocess.Popen([sys.executable, "-m", "vox8", "book", book, *flags.split()])
+        flags = f"--model demo --device cpu --threads {torch.get_num_threads()} -q".split()
+        return subprocess.Popen([sys.executable, "-m", "vox8", *command, *killed, *flags])
 
     def progress():
         return len(list(Path("killed.work").glob("*/*")))
@@ -92,7 +105,7 @@ def test_a_run_that_is_killed_ends_with_the_same_audio(vox8):
             time.sleep(draw.choice([0, draw.uniform(0, 0.1)]))
             run.kill()
         assert kill or not Path("killed.m4b").exists()
-    assert start().wait() == 0
-    vox8("book", book, "-o", "whole.m4b", "--voice", "default")
+    vox8(*command, *killed)
+    vox8(*command, "-o", "whole.m4b")
     assert np.abs(samples_of("whole.m4b")).max() > 0.1
     assert Path("killed.m4b").read_bytes() == Path("whole.m4b").read_bytes()

@@ -28,7 +28,11 @@ def key_at(wanted: str, timeline: Sequence[Position], in_one_file: bool) -> str:
     positions = [each for each in timeline if not chapter or each.chapter == int(chapter)]
     if not positions or seconds > positions[-1].end + 2:
         raise InvalidInput(f"--redo {wanted} is not within the last output")
-    return next((each for each in reversed(positions) if round(each.start, 3) <= seconds), positions[0]).key
+    starts = [round(each.start, 3) for each in positions]
+    # The first of those that start together: one that was left out has no length.
+    return positions[
+        starts.index(max((start for start in starts if start <= round(seconds, 3)), default=starts[0]))
+    ].key
 
 
 def passages_with(wanted: str, passages: Sequence[Passage]) -> list[Passage]:

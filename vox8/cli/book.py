@@ -197,8 +197,9 @@ def _report(args: argparse.Namespace, target: Target, entries: Sequence["Entry"]
     if not args.quiet:
         seconds = sum({entry.file: entry.end for entry in entries}.values())
         new = sum(entry.spoken.is_new for entry in entries)
+        count = len({entry.chapter for entry in entries})
         speaking.tell(
-            f"{target.path}: {len({entry.chapter for entry in entries})} chapters, {_clock(seconds)}; "
+            f"{target.path}: {count} chapter{'s' * (count > 1)}, {_clock(seconds)}; "
             f"{new} of {len(entries)} passages {'spoken or heard' if args.verify else 'spoken'} now"
             + (f", {len(faulty)} to check or --redo" if faulty else "")
         )
