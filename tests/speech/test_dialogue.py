@@ -105,6 +105,14 @@ def test_the_dry_run_gives_what_the_model_gets(engine):
     assert Pause(1) in items and (segments[0].voice, segments[-1].voice) == ("ben", "anna")
 
 
+def test_the_dry_run_notices_a_changed_voice(engine):
+    for respelling in ("hauss", "hows"):
+        engine.voices.add("cleo", spoken_clip(), settings={"pronunciations": f"house={respelling}"}, replace=True)
+        assert (
+            dry_run("A house.", "demo", voice="cleo", voices_dir=engine.voices.folder)[0].spoken == f"A {respelling}."
+        )
+
+
 @pytest.mark.parametrize("asynchronous", [False, True])
 def test_a_live_sentence_is_spoken_after_a_short_wait(engine, asynchronous):
     async def first():

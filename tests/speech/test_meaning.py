@@ -34,6 +34,10 @@ def check(text, expected, **options):
         ("(Young, 2004) argues", "Young, 2004, argues."),
         ("(Lower your voice.)Go.", "Lower your voice.Go."),
         ("(cheerful)", "cheerful."),
+        ("(Voice of America) Rain.", "Voice of America, Rain."),
+        ("(flüsternd) Komm her.", "flüsternd, Komm her."),
+        ("(x+1)(x-1) = 0", "… (x+1)(x-1) = 0."),
+        ("(a-b)/2", "… (a-b)/2."),
     ],
 )
 def test_an_aside_is_spoken(text, expected):
@@ -66,7 +70,7 @@ def test_a_style_is_not(opening, style, designs):
      "My blood type is O-", "P(A|B)", "handlers[0](event.data)", "a[i][j]", "_admin_@x.org", r"C:\Users\_tmp\.config",
      "*.txt and **/*.py", "__init__.py", "List<String>", "a<b and c>d",
      "if a<b>c", "Use the <div> element", "|x| = 5", "#1 & more",
-     "said `one' and `two'", "https://x.org/_a_/b", ">= 5", "System.Console.Write"],
+     "said `one' and `two'", "https://x.org/_a_/b", ">= 5", "# of items", "System.Console.Write"],
 )  # fmt: skip
 def test_a_mark_that_carries_meaning_stays(text):
     check(text, f"{text}.")
@@ -106,6 +110,9 @@ def test_a_mark_that_carries_meaning_stays(text):
             "[![A cat](c.png)](https://x.org), [the docs][1] and more[^1]\n\n[1]: https://x.org",
             "A cat, the docs and more.",
         ),
+        ("Read on.\n\n[the user guide]: https://x.org/guide", "Read on."),
+        ("- ## Linux\n- # of cores", "Linux. # of cores."),
+        ('Er fragt: "Warum?" Sagt der alte\nMann: "Darum."', 'Er fragt: "Warum?" Sagt der alte Mann: "Darum."'),
         ("> One **two\n> three**\n> 4 five", "One two three 4 five."),
         ("Shopping list\nBuy milk\nCall Anna", "Shopping list. Buy milk. Call Anna."),
         ("Then we met\nAnna at the gate.", "Then we met Anna at the gate."),
@@ -114,6 +121,33 @@ def test_a_mark_that_carries_meaning_stays(text):
         ("我们今天去北\n京大学", "我们今天去北京大学。"),
         ("morn-\ning, morn\u00ad\r\ning, Bundes-\nregierung", "morning, morning, Bundesregierung."),
         ("a drive-\nthrough, Ein-\nund Ausgang, 10-\n20", "a drive-through, Ein- und Ausgang, 10-20."),
+        ("Milk\nEggs\nBread", "Milk. Eggs. Bread."),
+        ("The Long Way Back Home\nIt began on a cold day.\n", "The Long Way Back Home It began on a cold day."),
+        (
+            "The Long Way Back Home\nIt began on a cold day in May.",
+            "The Long Way Back Home. It began on a cold day in May.",
+        ),
+        ("Name: Jonathan Smith\nDate of birth: 1 May", "Name: Jonathan Smith. Date of birth: 1 May."),
+        ("姓名：张三\n年龄：三十", "姓名：张三。年龄：三十。"),
+        (
+            "These are the things that you will need for it\n- a tent\n- a stove",
+            "These are the things that you will need for it. a tent. a stove.",
+        ),
+        ("Some text with no full stop\n# Title\nMore.", "Some text with no full stop. Title. More."),
+        ("- ```\n  x\n  ```\n1. ```sh\n   y\n   ```\nAfter.", "After."),
+        ("> [!NOTE]\n> It is hot.", "NOTE: It is hot."),
+        ("a ~~b~~~ c", "a c."),
+        ("<button>OK</button> <![CDATA[a < b, c > d]]>", "OK a < b, c > d."),
+        ("*looks good* to me. *Takes a deep breath* **smiles**", "looks good to me. smiles."),
+        ("点击[pause]按钮", "点击pause按钮。"),
+        (
+            "I need a ☕ and the ⚙️ menu, made with ❤️ in Bonn",
+            "I need a hot beverage and the menu, made with love in Bonn.",
+        ),
+        ("Thanks for stopping by 🎉", "Thanks for stopping by."),
+        ("🚫 smoking\n⛔ Do not enter", "no: smoking. Do not enter."),
+        ("Price ⬇️ 5%, low: ➖5, only 💲20", "Price ↓ 5%, low: −5, only $20."),
+        ("Rated ★★★☆☆ by us", "Rated 3 stars by us."),
         ("Hello world.Please listen", "Hello world. Please listen."),
     ],
 )
@@ -180,9 +214,14 @@ def test_live_sentences():
     assert released("Hello world.", "Please listen") == ["", "Hello world."]
     assert released("Really‼ ", "Sure⁉ ", "Yes. ") == ["Really!", "Sure?!", "Yes."]
     assert released("Ask Dr", ". ", "Smith for 3", ".", "5 ml", ".", " ") == [""] * 6 + ["Ask Dr. Smith for 3.5 ml."]
+    assert released("Dear Anna\n", "How are you? ") == ["", "Dear Anna. How are you?"]
     assert released("**Bold. ", "Still.** ") == ["", "Bold. Still."]
     assert released("Wir feiern den 100. ", "Geburtstag. ") == ["", "Wir feiern den 100. Geburtstag."]
     assert released("Ich nehme die Nr. ", language="de") == [""] != released("It is the ul. ", language="en")
+
+
+def test_a_first_clause_that_is_too_short_waits():
+    assert released("注意：", "今天下午可能会下雨，") == ["", "注意：今天下午可能会下雨。"]
 
 
 def test_a_long_live_sentence_is_spoken_from_its_first_clause():
@@ -247,6 +286,7 @@ def test_a_long_sentence_is_cut_before_a_conjunction_or_a_preposition(text, open
         ("", "2个苹果，第2个", "两个苹果，第二个。"),
         ("", "电话13800138000", "电话幺三八零零幺三八零零零。"),
         ("", "拨打119", "拨打幺幺九。"),
+        ("zh", "手机号是13912345678，2000元，第2000名", "手机号是幺三九幺二三四五六七八，两千元，第二千名。"),
         ("zh", "55％", "百分之五十五。"),
         ("zh-CN", "{ni3}{hao3}2024年有105个", "{ni3}{hao3}二〇二四年有一百零五个。"),
         ("", "100円です", "百円です。"),
@@ -275,7 +315,8 @@ def test_normalize_is_right(language, text, expected):
     [("en", "US$5, x², B12, v1.2, 3/4, 007, 555-1234, 2**3, 5 kg, Room 101."), ("de", "1 Brot am 3. Mai für 2,05 €."),
      ("", "Son 25 euros."), ("", "Kapitel 12."), ("", "Il a 21 ans."),
      ("", "共1200元。"), ("", "사과 3개 주세요."), ("es", "21 casas."),
-     ("ru", "о 5 книгах в 1995 году."), ("tlh", "wa' 5.")],
+     ("ru", "о 5 книгах в 1995 году."), ("tlh", "wa' 5."), ("zh", "110报警。"),
+     ("en", "It rose by 1234, from 1250 to 1575 dollars."), ("en", "Python 3.10 at 221 Baker Street at 0:05.")],
 )  # fmt: skip
 def test_or_leaves_the_text_alone(language, text):
     check(text, text, language=language, normalize=True)
@@ -296,6 +337,8 @@ def test_or_leaves_the_text_alone(language, text):
         ("काम=x; कम=y", "काम कामना कमी।", "x कामना कमी।"),
         ("서울=써울", "서울은 서울대.", "써울은 서울대."),
         ("コード=こーど", "コードとレコード。", "こーどとレコード。"),
+        (".NET=dot net; %=percent; &=and", "ASP.NET is 5% of R&D.", "ASP dot net is 5 percent of R and D."),
+        ("St. Louis=Saint Loo", "St. Louis is big.", "Saint Loo is big."),
         ("hôtel=otel", "L'hôtel, ho\u0302tel.", "L'otel, otel."),
     ],
 )

@@ -26,10 +26,16 @@ PROSE = (
     '"Yes," said: (aside) - + * > # = 5% $20 2**3 a*b O- A* x_1 & R&D and/or über été день — it\'s e.g. B.'
 )
 sentences = st.lists(st.sampled_from(PROSE.split()), min_size=1, max_size=60).map(lambda each: "So " + " ".join(each))
+NAMES = (
+    "For the fashion of Minas Tirith was such that The Tale Of Two Cities Whenever literary German Herr Müller sah ein "
+    'großes Haus I It Then We Anna O\'Brien NASA 1984 Mr. St. J. said, asked. "Who goes there?" “Never,” (Paris) '
+    "twenty-one mother-in-law Baden-Württemberg self-made Anglo-Saxon — -- yes--no Москва и"
+)
+stories = st.lists(st.sampled_from(NAMES.split()), min_size=4, max_size=60).map(lambda each: "In " + " ".join(each))
 MARKUP = [
     *"ab9好の.,!?。，…\"'()（）{}[]*_#|-<>~`\\&:\n\r\t😀✅ก\u00ad", *" " * 6, ". ", "\n\n", "Dr.", "word", "Word", "**",
     "~~", "```\n", "\n- ", "\n> ", "\n# ", "\n1. ", "---\n", "<b>", "</b>", "<p>", "<think>", "</think>", "<!--", "-->",
-    "&amp;", "](x.org)", "[pause:1s]", "[voice:a]", "(sad)", "|-|\n", " »", "smiles",
+    "&amp;", "](x.org)", "[pause:1s]", "[voice:a]", "(sad)", "|-|\n", " »", "smiles", "\nWord", "\nA: ",
 ]  # fmt: skip
 markup = st.lists(st.tuples(st.sampled_from(MARKUP), st.sampled_from([1] * 100 + [3, 3, 400])), max_size=50).map(
     lambda runs: "".join(piece * (1 if "pause" in piece else count) for piece, count in runs)
@@ -52,19 +58,27 @@ def test_plain_prose_keeps_every_letter_digit_and_sign(text, limit):
     assert signs(said(text, limit)) == signs(text)
 
 
-@quick
-@given(sentences, st.integers(40, 120))
+@settings(seeded, max_examples=300)
+@given(stories, st.integers(20, 39) | st.integers(40, 200))
 def test_wrapping_changes_nothing(text, width):
+    assert spoken(textwrap.fill(text, width, break_long_words=False)) == spoken(text)
+
+
+@quick
+@given(stories, st.integers(4, 19))  # At less, "--" gets a line to itself, which loses its spacing.
+def test_a_narrower_column_changes_nothing_once_it_shows(text, width):
+    text = f"It was then that we all saw it. {text}"  # Its second line goes on in lower case.
+    assert spoken(textwrap.fill(text, width, break_long_words=False)) == spoken(text)
+
+
+@quick
+@given(sentences, st.integers(20, 200))
+def test_wrapping_makes_no_markup_of_signs_and_numbers(text, width):
     wrapped = textwrap.fill(text, width)
-    # After a sentence or a colon, a line that opens like an item, a quote or a heading is one.
-    if not regex.search(r"[.!?:]\n(?:[-+*>#]|\d+\.)", wrapped):
+    # These are Markdown to any reader: a mark after a sentence or a colon, two items in a row, and a title.
+    mark = r"\n(?:[-+*>#]|\d+\.)"
+    if not regex.search(rf"[.!?:]{mark}|{mark}.*{mark}|\n# \p{{Lu}}", wrapped):
         assert spoken(wrapped) == spoken(text)
-
-
-@pytest.mark.parametrize("width", range(22, 40))
-def test_a_narrow_column_gains_no_stops_among_names(width):
-    text = "we met on a cold day in the old town with Anna Maria Lopez Garcia Marquez Junior Of Santa Barbara County."
-    assert spoken(textwrap.fill(text, width)) == spoken(text)
 
 
 @quick
@@ -141,5 +155,5 @@ def calls_of_each_step(text):
      (". ", 8000), ("*a ", 8000), ("[a](", 8000), ("<!-- ", 8000)],
 )  # fmt: skip
 def test_work_grows_linearly_and_comes_in_short_steps(unit, length):
-    short, long = (calls_of_each_step((unit * size)[:size]) for size in (length // 4, length))
-    assert sum(long) < 4.6 * sum(short) and max(long) < 50_000
+    short, long = (calls_of_each_step((unit * size)[:size]) for size in (length // 8, length))
+    assert sum(long) < 9.2 * sum(short) and max(long) < 50_000

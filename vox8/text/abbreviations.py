@@ -1,6 +1,6 @@
 """Whether a full stop ends a sentence, or belongs to an abbreviation, an initial or an ordinal."""
 
-from vox8.text.language import detect_language
+from vox8.text.language import certain_language, detect_language
 from vox8.text.marks import pattern
 from vox8.text.vocabulary import MONTHS, is_function_word, opens_sentence, word_set
 
@@ -66,7 +66,7 @@ def is_sentence_stop(before: str, after: str, language: str, settled: bool) -> b
         if word.isupper() and found["gap"] == " " and not _opens_name(earlier, word):
             return not _INITIAL.match(after)
     elif lower in _ANY_ABBREVIATION:
-        language = language or detect_language(before)
+        language = language or certain_language(before)
         if language in _ABBREVIATIONS and lower not in _ABBREVIATIONS[language]:
             return True
         if lower == "no":

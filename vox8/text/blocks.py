@@ -11,35 +11,44 @@ from vox8.text.marks import CJK, CLOSER, EMOJI, SENTENCE_MARK, pattern
 from vox8.text.stage import CELL, HEADING, LINE, PARAGRAPH, SECTION, WINDOW, Edge, Stage
 from vox8.text.traced import NOTHING, Traced
 from vox8.text.vocabulary import is_function_word, opens_sentence
-from vox8.text.wrapping import NARROWEST, NARROWEST_COLUMN, WIDEST, joins_hyphenated
+from vox8.text.wrapping import FULL, NARROWEST, joins_hyphenated
 
 Kind = Literal["", "text", "item", "heading", "row", "code"]  # "" is no line, or a blank one
 
-_READY = pattern(rf"(?![\s>]*+(?:[|`~]{{3}}|\||\[\S*\]:))\P{{L}}*+(?:{CJK}|\S++\s)")
+_TAIL = 120  # characters that are kept of a line
+
+_READY = pattern(rf"(?![\s>]*+(?:\||\[[^\]]*+(?:\]:|\]?\Z))|\P{{L}}*?[`~]{{3}})\P{{L}}*+(?:{CJK}|\S++\s)")
 _QUOTE = pattern(r" *+(?:>(?! ?(?!1\. )[\d\p{Sc}=]| ?[-+.]\d|[:_.]\S) *+)*+")
 _ANY_QUOTE = pattern(r"[ >]*+")
-_FENCE = pattern(r"(`{3,}+)[^`]*|(~{3,}+)[^~]*")
+_FENCE = pattern(r"(?:[-*+] +|\d{1,3}[.)] +)?(?:(`{3,}+)[^`]*|(~{3,}+)[^~]*)")
 _RULE = pattern(r"([-*_])(?: *\1){2,} *|[⁂─━═—]{3,} *|⁂ *")
 _UNDERLINE = pattern(r"={3,} *")
 _TABLE_RULE = pattern(r"(?=.*\|)\|? *+:?-++:? *+(?:\| *+:?-++:? *+)*+\|? *")
-_DEFINITION = pattern(r"""\[[^\s\]^]+\]: +<?(?:https?://|www\.|/)\S*(?: +["'(].*["')])? *""")
-_MARK = pattern(r"(?P<heading>#{1,6} +)|(?:(?:[-*+] +|[•◦▪‣●■・] *)++(?P<task>\[[ xX]\] )?)")
+_ALERT = pattern(r"\[!([A-Za-z]+)\]")  # as in "> [!NOTE]"
+_DEFINITION = pattern(r"""\[[^\]^]+\]: +<?(?:https?://|www\.|/)\S*(?: +["'(].*["')])? *""")
+_MARK = pattern(r"(?P<heading>#{1,6} +)|(?:(?:[-*+] +|[•◦▪‣●■・] *)++(?:#{2,6} +)?(?P<task>\[[ xX]\] )?)")
 _SIGNED = pattern(r"[-+] (?:\p{Sc} ?\d|\d\P{L}*$)|\+ \d")  # "- $500" is a sum, and "- 2 eggs" an item
 _NUMBER = pattern(r"(\d{1,3})(?:[.)] |、)")
-_LABEL = pattern(rf"(?:{EMOJI}|[✓✗☐☒]|[—–] |\[voice\s?[:=]|\*\*[^*\s]++(?::\*\*|\*\*:)|\p{{Lu}}\p{{L}}*+: )")
+_OPENS_ITEM = r"(?:[-*+>]|\d{1,3}[.)]) "
+_MAY_BE_AN_ITEM = pattern(rf"{_OPENS_ITEM}|# (?![\p{{Lu}}\p{{Lo}}\p{{So}}])")
+_NEXT_ITEM = pattern(rf"\s*+{_OPENS_ITEM}")
+_FIRST_SENTENCE = pattern(rf".*?(?:\p{{L}}{{2}}[.!?]{CLOSER}*+\s|[。！？])")
+_GOES_ON = pattern(r"(?:\n.+)*\n\p{Ll}")
+_BULLET = pattern(rf"{EMOJI}|[✓✗☐☒]|\[voice\s?[:=]")
+_LABEL = pattern(rf"{_BULLET.pattern}|[—–] |\**+[\p{{Lu}}\p{{Lo}}][\w ]{{0,24}}+\**+(?::\**+ |：)")
 _FIRST_WORD = pattern(rf"{CJK}|[\S--{CJK}]*")
 _HELD = pattern(r"(?r)(?:[-‐\\]|#{1,6})\Z")
 _PIPE = pattern(r"(?<!\\)\|")
 _MARKUP = pattern(r"[*_~`\[<&\\]")
 _SENTENCE_END = pattern(rf"(?r){SENTENCE_MARK}{CLOSER}*+ *")
 _INTRODUCES = pattern(rf"(?r)(?:{SENTENCE_MARK}|[:：]|\*\*|`|{EMOJI}\ufe0f?){CLOSER}*+ *")
-_STANDS_ALONE = pattern(
-    rf"\*\*[^*]+\*\*:? *|[^:：]{{1,30}}(?:: |：)\S.*|第.{{1,6}}[章节節回話话部].{{0,20}}|.*{EMOJI}\ufe0f? *"
-)
-_ENTRY = pattern(rf"[\p{{Lu}}\d][^\p{{Sentence_Terminal}}]{{0,{NARROWEST - 10}}}")
+_PUNCTUATED = pattern(rf"(?r)(?:[\p{{Terminal_Punctuation}}…—–]|--){CLOSER}*+ *")
+_BOLD = pattern(r"\*\*[^*]+\*\*:? *")
+_STANDS_ALONE = pattern(rf"第.{{1,6}}[章节節回話话部].{{0,20}}|.*{EMOJI}\ufe0f? *")
+_ENTRY = pattern(rf"[\p{{Lu}}\d][^\p{{Sentence_Terminal}}]{{0,{FULL - 2}}}")
 _WORDS = pattern(r"[\p{L}\p{N}][\p{L}\p{M}\p{N}'’]*")
 _UNSPACED = pattern(rf"{CJK}.|.{CJK}")
-_TIGHT_DASH = pattern(r"[^\s-](?:[—–]|--)\n|\n(?:—|--)[^\s-]")
+_TIGHT_DASH = pattern(r"[^\s-](?:[—–]|--)\n|\n(?:—|--)\w")
 
 
 class Blocks(Stage):
@@ -52,11 +61,14 @@ class Blocks(Stage):
         self._kind: Kind = ""  # of that line, or else of the last one
         self._line, self._length = "", 0  # its last characters, and how many it has
         self._lines = 0  # before it in its block
-        self._wrapped = 0  # the longest of those that was surely wrapped
+        self._wrapped = False  # One of those went on in lower case.
+        self._width = 0  # of the paragraph's longest line
         self._hyphen = NOTHING  # that ended the last line
         self._fence = ""
         self._quoted = self._in_table = False
-        self._is_entry = self._in_list = False  # of short lines with no marks: the next line, and the last
+        self._labelled = False  # The last line opens with a label, as in "Name: Anna".
+        self._in_list = False  # It is one of a list with no marks.
+        self._ahead = ""  # the text after the line that is being judged, from its line break
         self._number = 0  # of the last item of a numbered list
 
     def step(self, edge: Edge) -> Traced | None:
@@ -70,14 +82,29 @@ class Blocks(Stage):
         opens_plainly = not (self._kind or self._fence) and line[:1].isalpha()
         if not (newline or settled or opens_plainly or (not self._fence and _READY.match(line))):
             return None
-        if line.lstrip().startswith("|") and not (self._in_table or self._fence or settled or "\n" in rest):
-            return None  # The next line tells whether this is a table's head.
-        # Whether the last line, if it is short, is one of a list shows only in how this one ends.
-        self._is_entry = bool(_ENTRY.fullmatch(line))
-        if self._is_entry and not (newline or settled) and self._may_be_entry():
+        self._ahead = newline + rest
+        if not (settled or self._fence) and self._must_look_ahead(line):
             return None
-        self._is_entry = self._is_entry and (bool(newline) or self._in_list)
         return self._head(line, rest.partition("\n")[0])
+
+    def _must_look_ahead(self, line: str) -> bool:
+        """Whether more of this line, or the next one, is needed to tell how it opens."""
+        if line.lstrip().startswith("|") and not self._in_table:  # It may be a table's head.
+            return self._ahead.count("\n") < 2
+        if self._kind not in ("text", "item") or line[:1].islower():
+            return False
+        if self._kind == "text" and _MAY_BE_AN_ITEM.match(line) and self._runs_on(line):
+            if len(self._ahead.lstrip()) < len("100. "):  # The next line may be an item too.
+                return True
+        elif _PUNCTUATED.match(self._line) or _MARK.match(line) or (self._length >= FULL and not self._labelled):
+            return False
+        seen = len(line) >= FULL or len(self._ahead) >= FULL or "\n\n" in self._ahead
+        return not (seen or self._first_sentence(line))
+
+    def _first_sentence(self, line: str) -> str:
+        """The line up to an early sentence end, or "". Nothing past it is evidence, so live text need not wait."""
+        found = _FIRST_SENTENCE.match(line + self._ahead[:1], 0, FULL)
+        return found[0].rstrip() if found else ""
 
     def _head(self, line: str, following: str) -> Traced:
         """Reads the marks that open a line, and gives what parts it from the last."""
@@ -106,7 +133,10 @@ class Blocks(Stage):
             self._in_table = self._in_table and not _MARK.match(words)
             if self._in_table or words.startswith("|"):
                 return self._open("row", start, LINE)
-        mark = _MARK.match(words)
+        if opens_quote and (alert := _ALERT.match(words)):
+            name = self.buffer[start + alert.start(1) : start + alert.end(1)]
+            return self._open("text", start + alert.end(), LINE) + name + Traced.inserted(": ")
+        mark = None if self._doubting and words.startswith("# of ") else _MARK.match(words)
         if mark and not (words[0].isascii() and not start and self._wraps_before(line) and not mark["task"]):
             if mark["heading"]:
                 return self._open("heading", start + mark.end(), HEADING)
@@ -146,15 +176,14 @@ class Blocks(Stage):
         self._take(marks)
         self._in_list = kind == "text" and separator == LINE
         self._lines = self._lines + 1 if self._kind and separator in " " else 0
-        self._wrapped = self._wrapped if self._lines else 0
+        self._wrapped, self._width = self._wrapped and bool(self._lines), self._width if self._kind else 0
         self._inside, self._kind, self._line, self._length = True, kind, "", marks
         return self._release_hyphen() + Traced.inserted(separator)
 
     def _continue(self, words: str, start: int) -> Traced:
         """Joins a wrapped line to the last."""
         last = self._line
-        if words[0].islower() and self._length >= NARROWEST_COLUMN:
-            self._wrapped = max(self._wrapped, self._length)
+        self._wrapped = self._wrapped or words[0].islower()
         if self._hyphen:
             separator = joins_hyphenated(last[:-1], words)
             if separator is None:
@@ -173,7 +202,10 @@ class Blocks(Stage):
         if not ended and held and edge < Edge.FLUSH and not (line := line[: held.start()]):
             return None
         taken = self._take(len(line) + ended)[: len(line)]
-        self._line, self._length = (self._line + line)[-WIDEST:], self._length + len(line)
+        if len(self._line) < FULL:
+            self._labelled = bool(_LABEL.match(self._line + line))
+        self._line, self._length = (self._line + line)[-_TAIL:], self._length + len(line)
+        self._width = max(self._width, self._length * (" " in self._line))  # A lone word may overflow its column.
         self._inside = not ended
         if self._kind == "code":  # A swapped character is not taken for markup.
             marks = _MARKUP.finditer(line)
@@ -197,19 +229,26 @@ class Blocks(Stage):
         # A space at once, so that a live sentence need not wait for the next line.
         return taken + Traced.inserted(" " * bool(_SENTENCE_END.match(self._line) and self._line[-1:].isascii()))
 
-    def _may_be_entry(self) -> bool:
-        return self._kind == "text" and self._length < NARROWEST and not _SENTENCE_END.match(self._line)
-
     def _is_full(self, line: str) -> bool:
-        """Whether the last line could have been wrapped because this one's first word did not fit."""
+        """Whether wrapping may have ended the last line: with this one's first word, it would be the longest."""
+        sentence = self._first_sentence(line)
+        wrapped = self._wrapped or (not sentence and len(line) < FULL and _GOES_ON.match(self._ahead, 0, FULL))
+        length = len(sentence or line) * (" " in (sentence or line[:FULL]))
+        return not self._would_fit(line, max(self._width, length, 0 if wrapped else NARROWEST))
+
+    def _would_fit(self, line: str, width: int) -> bool:
         word = _FIRST_WORD.match(line.lstrip())
-        return self._length + 1 + len(word[0] if word else "") > min(NARROWEST, self._wrapped or NARROWEST)
+        return self._length + 1 + len(word[0] if word else "") <= min(width, FULL)
+
+    def _runs_on(self, line: str) -> bool:
+        dashes = line.startswith("- ") and (self._lines or " - " in self._line) and self._line[-1:] != ":"
+        return self._doubting and bool(dashes or not _INTRODUCES.match(self._line))
 
     def _wraps_before(self, line: str) -> bool:
         """Whether what looks like a mark is a dash, a sign or a number that wrapping moved to the start of a line."""
-        running = self._doubting and self._kind == "text" and self._length <= WIDEST
-        dashes = line.startswith("- ") and (self._lines or " - " in self._line) and self._line[-1:] != ":"
-        return running and self._is_full(line) and bool(dashes or not _INTRODUCES.match(self._line))
+        if self._kind != "text" or not (_MAY_BE_AN_ITEM.match(line) or line[0] == ">"):
+            return False
+        return self._runs_on(line) and self._is_full(line) and (self._wrapped or not _NEXT_ITEM.match(self._ahead))
 
     def _is_numbered(self, number: int, line: str) -> bool:
         if self._kind != "text" and (self._kind != "item" or not self._is_full(line)):
@@ -217,21 +256,29 @@ class Blocks(Stage):
         follows = number in (1, self._number + 1)
         return bool(_INTRODUCES.match(self._line)) if not follows else not self._wraps_before(line)
 
+    def _follows_label(self, words: str) -> bool:
+        """Whether this line and the last make a list of labels. Prose has colons too, so a plain label needs more."""
+        if not (self._labelled and _LABEL.match(words)):
+            return False
+        return not words[0].isalpha() or (self._would_fit(words, FULL) and not _FIRST_SENTENCE.match(self._line))
+
     def _is_broken_before(self, words: str) -> bool:
         """Whether the last line ends on purpose, with no mark to say so. In doubt it does not."""
         last = self._line
         if self._hyphen or words[0].islower():
             return False
-        if last.endswith(("  ", " \\")) or self._length > WIDEST:
-            return bool(last.endswith(("  ", " \\")) or _LABEL.match(words))
-        if not self._lines and last.startswith("**") and _STANDS_ALONE.fullmatch(last):
+        if last.endswith(("  ", " \\")):
             return True
+        if not self._wrapped and (_BOLD.fullmatch(last) or self._follows_label(words)):
+            return True
+        if _PUNCTUATED.match(last):
+            return bool(_BULLET.match(words))
         before, first = _WORDS.findall(last), _WORDS.match(words)
         if self._is_full(words) or not before or is_function_word(before[-1]):
             return False
-        if self._is_entry and self._may_be_entry() and not last.endswith(","):
+        if self._labelled or _LABEL.match(words) or _STANDS_ALONE.fullmatch(last):
             return True
-        if _STANDS_ALONE.fullmatch(last) or _LABEL.match(words) or (first and opens_sentence(first[0])):
+        if (_ENTRY.fullmatch(words) and (self._ahead or self._in_list)) or (first and opens_sentence(first[0])):
             return True
         titled = all(word[0].isupper() or word[0].isdigit() or is_function_word(word) for word in before)
         return (

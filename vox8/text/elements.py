@@ -19,11 +19,12 @@ _GIVES = {
     name: gives
     for gives, names in {
         "": "a abbr b bdi big cite code del dfn em font i ins kbd mark q ruby s samp small span strike strong sub sup "
-        "time tt u var wbr rt rp html body meta link picture source think speak say-as prosody emphasis phoneme "
-        "voice lang audio break img",
+        "time tt u var wbr rt rp html body meta link picture source speak say-as prosody emphasis phoneme "
+        "voice lang audio break img button label select textarea video iframe svg noscript colgroup",
         CELL: "td th",
-        LINE: "br li tr dt dd div caption figcaption summary thead tbody tfoot center",
-        PARAGRAPH: "p blockquote ul ol dl table pre section article aside header footer main nav figure details",
+        LINE: "br li tr dt dd div caption figcaption summary thead tbody tfoot center legend hgroup",
+        PARAGRAPH: "p blockquote ul ol dl table pre section article aside header footer main nav figure details "
+        "form fieldset think",
         HEADING: "h1 h2 h3 h4 h5 h6 title",
         SECTION: "hr",
     }.items()

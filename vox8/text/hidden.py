@@ -35,6 +35,8 @@ class InvisibleCharacters(Stage):
     """Also gives every kind of line break as a line feed."""
 
     def step(self, edge: Edge) -> Traced | None:
+        if self.buffer.text.isprintable():
+            return self._take(len(self.buffer)) or None
         unfinished = None if edge else _UNFINISHED.match(self.buffer.text)
         if not (taken := self._take(unfinished.start() if unfinished else len(self.buffer))):
             return None

@@ -36,6 +36,7 @@ _REFERENCE = pattern(
     r"(?:[^\[\]]|\[[^\[\]]*+\])*+(?P<target>\]\[[\w .-]{0,60}\])(?!\()"
 )
 _ADDRESS = pattern(r"<[^\s<>]*(?:://|@)")
+_CDATA = pattern(r"<!\[CDATA\[(.*?)(\]\]>|\Z)")
 _FOOTNOTE = pattern(r"\[\^\d{1,4}\](?::(?= |\Z))?")
 _GESTURES = (
     "smile|grin|laugh|chuckle|giggle|sigh|nod|wink|blush|shrug|wave|frown|gasp|whisper|pause|lean|look|glance|tilt|"
@@ -45,10 +46,12 @@ _GESTURES = (
 _ACTION = pattern(
     rf"(?:(?:he|she|[a-z]+ly) )?(?:(?:{_GESTURES})e?s|cries|(?:smil|laugh|giggl|sigh|chuckl|blush|nodd|grinn)ing)\b"
     r"[^.!?]{0,100}\.?|(?:Smiles|Laughs|Sighs|Nods|Grins|Winks|Chuckles|Giggles|Shrugs|Blushes)(?: \w+ly)?|sigh|gasp"
+    r"|Takes a (?:deep )?breath|Clears (?:\w+ )?throat"
     r"|(?:lächelt|lacht|seufzt|nickt|zwinkert|sourit|rit|soupire|sonríe|ríe|suspira|sorri|sorride|ride|sospira|"
     r"улыбается|смеётся|вздыхает|кивает)(?: [\w ]{1,40})?|(?:微笑|叹气|点头|眨眼|轻笑|笑).{0,8}"
 )
 _IN_A_SENTENCE = pattern(r"(?r)[\p{L}\p{N}] ?")
+_SENTENCE_GOES_ON = pattern(r" (?:to|of|on|in|for|with|at|from|than|like|is|are|was|were|means)\b")
 
 
 @dataclass
@@ -61,6 +64,7 @@ class _Reading:
     doubting: bool
     elements: Elements
     edits: list[Edit] = field(default_factory=list)
+    places: list[int] = field(default_factory=list)  # of the parser's delimiters
     still_open: list[int] = field(default_factory=list)
     targets: dict[int, int] = field(default_factory=dict)  # where each link ends, by where its label does
 
@@ -80,36 +84,33 @@ class InlineParser:
         state = StateInline(_masked(piece), parser, {"reading": reading}, [])
         parser.inline.tokenize(state)
         if state.delimiters:
-            for rule in parser.inline.ruler2.getRules(""):
-                rule(state)
+            rules_inline.link_pairs(state)
             self._drop_pairs(state, reading)
         return piece.edited(sorted(reading.edits, key=lambda edit: (edit[0], -edit[1]))), sorted(reading.still_open)
 
     def _drop_pairs(self, state: StateInline, reading: _Reading) -> None:
-        text = reading.piece.text
-        for opener in state.delimiters:
-            token = state.tokens[opener.token]
-            start = token.meta["at"]
+        text, places = reading.piece.text, reading.places
+        for start, opener in zip(places, state.delimiters, strict=True):
             if opener.end < 0:
-                if opener.open and token.type == "text" and token.content:
-                    reading.still_open.append(start)
+                reading.still_open += [start] * opener.open
                 continue
-            end = state.tokens[state.delimiters[opener.end].token].meta["at"]
-            words = text[start + 1 : end]
-            if token.type == "s_open":
+            end = places[opener.end]
+            if text[start] == "~":
                 reading.drop(start, end + 2)
-            elif token.type == "em_open" and text[start] == "*" and self._is_action(reading, start, words):
+            elif text[start] == "*" and self._is_action(reading, start, end):
                 reading.drop(start, end + 1)
-            elif text[start] != "~":
+            else:
                 reading.drop(start, start + 1)
                 reading.drop(end, end + 1)
 
-    def _is_action(self, reading: _Reading, start: int, words: str) -> bool:
-        if not (self._skips_actions and _ACTION.fullmatch(words)):
-            return False
+    def _is_action(self, reading: _Reading, start: int, end: int) -> bool:
         text = reading.piece.text
-        # Within a sentence it may be a stressed verb: "She *smiles* a lot."
-        return not _IN_A_SENTENCE.match(reading.before + text[:start]) or words.endswith("ly")
+        words, bold = text[start + 1 : end], text[start - 1 : start] == "*" == text[end + 1 : end + 2]
+        if bold or not (self._skips_actions and _ACTION.fullmatch(words)):
+            return False
+        # Within a sentence it may be a stressed word: "She *smiles* a lot", "*looks good* to me".
+        within = _IN_A_SENTENCE.match(reading.before + text[:start]) or _SENTENCE_GOES_ON.match(text, end + 1)
+        return not within or words.endswith("ly")
 
 
 def _masked(piece: Traced) -> str:
@@ -120,14 +121,15 @@ def _masked(piece: Traced) -> str:
 
 def _delimiters(state: StateInline, silent: bool) -> bool:
     start, known = state.pos, len(state.delimiters)
+    if state.src[start] not in "*_~":
+        return False
     if not (rules_inline.emphasis.tokenize(state, silent) or rules_inline.strikethrough.tokenize(state, silent)):
         return False
     source, end, reading = state.src, state.pos, state.env["reading"]
     before, after, double = (reading.before + source[:start])[-1:], source[end : end + 1], end - start > 1
-    at = end
-    for delimiter in reversed(state.delimiters[known:]):
-        token = state.tokens[delimiter.token]
-        token.meta["at"] = at = at - len(token.content)
+    size = 2 if source[start] == "~" else 1
+    reading.places += range(start + (end - start) % size, end, size)
+    for delimiter in state.delimiters[known:]:
         bold = double and source[start] == "*"
         if bold and before and before in _CLOSES:  # CommonMark leaves "**Note:**text" open.
             delimiter.close = True
@@ -211,6 +213,9 @@ def _html(state: StateInline, silent: bool) -> bool:
     piece = reading.piece
     if state.src[start] == "&":
         edit, still_open = entity(piece, start), False
+    elif section := _CDATA.match(piece.text, start):
+        still_open = not section[2]
+        edit = None if still_open else (start, section.end(), piece[section.start(1) : section.end(1)])
     elif _ADDRESS.match(state.src, start) and rules_inline.autolink(state, True):
         reading.drop(start, start + 1)
         reading.drop(state.pos - 1, state.pos)
@@ -229,7 +234,6 @@ def _parser(*rules: object) -> MarkdownIt:
     parser = MarkdownIt("zero", {"maxNesting": 20})
     for index, rule in enumerate(rules):
         parser.inline.ruler.push(str(index), rule)  # type: ignore[arg-type]
-    parser.inline.ruler2.enableOnly(["balance_pairs", "strikethrough", "emphasis"])
     return parser
 
 

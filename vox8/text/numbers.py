@@ -49,22 +49,25 @@ _UNIT = pattern(
 _SIGN_BEFORE = pattern(r"(?r)(?:[\p{Sc}\p{Sm}*/§№]|\d [-–]|\d[:)]|(?<!\w)-) ?")
 _DIALLED = pattern(
     r"(?ri)(?:\b(?:call|dial|text|phone|tel|telephone|fax|notruf|telefon|ruf|wähle|appelez|composez|llame|llama)"
-    r"(?: (?:me|us|on|at|is|number|sie|die|le|al))*|电话|電話|手机|号码|番号|拨打|拨|致电|热线)[是为は:：.]? ?"
+    r"(?: (?:me|us|on|at|is|number|sie|die|le|al))*|电话|電話|手机号?|号码|番号|拨打|拨|致电|热线)[是为は:：.]? ?"
 )
 _PHONE = pattern(r"[0-9]{3}[ -][0-9]{3,4}[ -][0-9]{4}")
 _SHORT_PHONE = pattern(r"9[19][19]|11[0-9]|12[02]|[2-8]11|000|[0-9][0-9 -]{3,16}[0-9](?<!^[0-9]{1,4}000)")
 _DIGITS = {"zh": "零幺二三四五六七八九", "ja": ["ゼロ", *"一二三四五六七八九"]}
 
-_ENGLISH_TIME = pattern(r"([01]?[0-9]|2[0-3]):([0-5][0-9])")
+_ENGLISH_TIME = pattern(r"(0?[1-9]|1[0-9]|2[0-3]):([0-5][0-9])")
 _HALF_OF_THE_DAY = pattern(r"(?i) ?(?:[ap]\.?m\b|o'clock)")
 _ENGLISH_ORDINAL = pattern(r"([0-9]{1,9})(?:st|nd|rd|th)")
 _BEFORE_A_YEAR = pattern(
-    rf"(?ri)\b(?:in|since|from|until|till|year|by|before|after|during|between|circa|early|late|(?:{MONTHS})\.?,?"
+    rf"(?ri)\b(?:in|since|from|until|till|year|before|after|during|between|circa|early|late|(?:{MONTHS})\.?,?"
     r"(?: [0-9]{1,2}(?:st|nd|rd|th)?,?| of)?|(?:spring|summer|autumn|fall|winter|class|end) of|"
     r"(?:from|between|in) [12][0-9]{3} (?:to|and|or|through)) "
 )
 _MONTH, _MONTH_BEFORE = pattern(rf"(?i){MONTHS}"), pattern(rf"(?r)\b(?=\p{{Lu}})(?i:{MONTHS})\.? ")
 _PLURAL = pattern(r"(?!(?:was|has|is|as|his|its|this|does|thus|us)$)\p{Ll}+s|people|men|women|children|feet")
+_RANGE_END = pattern(r"^ (?:to|and|or) [0-9,]+")
+_STREET = pattern(r"(?: \p{Lu}\w+){2}")
+_VERSION = pattern(r"[0-9]+\.[0-9]{2,}")  # In "Python 3.10" the digits are no fraction.
 _LABELS = pattern(r"(?i)room|flight|route|highway|bus|code|pin|error|number|no|extension|model|version|zip|id|port")
 _ENGLISH_AMOUNT = pattern(r"([-−]?)([$€£]?)(.+?)([%％€£$]|°[CF]?|℃|)")
 _SCALE = pattern(r" (?:thousand|million|billion|trillion)\b")
@@ -78,6 +81,7 @@ _CHINESE_MEASURE = pattern(
     r" ?(?:[个個只本张条件位名次天周岁种台辆杯瓶块元斤米点倍份家人双把片颗场部首篇句]|年(?!级)|小时|分钟|公里|公斤|秒|"
     r"[千万亿])"
 )
+_TWO_THOUSANDS = pattern(r"2[0-9]{3,4}")
 _KOREAN_UNIT = pattern(r" ?(?:원|년|일|분|초|층|퍼센트|킬로|미터)")  # Other counters take the native numbers.
 _RUSSIAN_OBLIQUE = pattern(r"\w*(?:[ая][мх]|ми|ом|[ое]й|[аеи]я|ря|ля|ня|рта|ста|е|у)|год\w*|класс|этаж|век\w*")
 
@@ -157,7 +161,8 @@ def _english(token: str, before: str, after: str, scale: str) -> str | None:
         return hour if _HALF_OF_THE_DAY.match(after) else f"{hour} o'clock" if 0 < int(time[1]) <= 12 else None
     if ordinal := _ENGLISH_ORDINAL.fullmatch(token):
         return _spell("en", ordinal[1], "ORDINAL")
-    counts = _PLURAL.fullmatch(following)
+    counts = _PLURAL.fullmatch(next_word(_RANGE_END.sub("", after)))
+    named = _LABELS.fullmatch(last) or (last[:1].isupper() and not counts)  # Room 101, Boeing 747
     if _YEAR.fullmatch(token):
         if bool(dated := _BEFORE_A_YEAR.match(before)) == bool(counts) or (counts and last.lower() == "the"):
             return None
@@ -166,9 +171,12 @@ def _english(token: str, before: str, after: str, scale: str) -> str | None:
     if token.isascii() and token.isdecimal():
         if _MONTH_BEFORE.match(before) and not counts:
             return _spell("en", token, "ORDINAL") if 0 < int(token) <= 31 else None
-        named = _LABELS.fullmatch(last) or (last[:1].isupper() and not counts)  # Room 101, Boeing 747
-        if _is_code(token) or (len(token) > 2 and named) or (following[:1].isupper() and _MONTH.fullmatch(following)):
+        if _is_code(token) or (len(token) > 2 and (named or _STREET.match(after))):
             return None
+        if following[:1].isupper() and _MONTH.fullmatch(following):
+            return None
+    if named and _VERSION.fullmatch(token):
+        return None
     if token[0] in "$€£" and last.lower() in ("a", "an") and following:  # a $5 bill
         return None
     return _english_amount(token, scale)
@@ -212,9 +220,11 @@ def _chinese_or_japanese(token: str, before: str, after: str, language: str) -> 
         elif (
             (following == "年" and 50 < int(token) < 100)
             or (len(token) > 2 and following in tuple("房室路号次"))
-            or (len(token) > 2 and not token.endswith("0") and not _CHINESE_MEASURE.match(after))
+            or (len(token) > 2 and not token.endswith("00") and not measured)
         ):
             return None
+        if measured and _TWO_THOUSANDS.fullmatch(token) and not before.rstrip().endswith("第"):
+            return "两" + _spell("zh", token)[1:].replace("〇", "零")
         if token == "2" and not before.rstrip().endswith(("第", "星期", "周")):
             known = not following.isalpha() or following in "月号日楼"
             return "两" if measured else "二" if known else None

@@ -16,6 +16,7 @@ _INSIDE_A_WORD = pattern(
     rf"[\p{{M}}ะาำະາຳ]|(?<={SPACED_LETTER})(?:{SPACED_LETTER}|['’]t\b)|(?<=[\p{{Katakana}}ー])[\p{{Katakana}}ー]"
     rf"|(?<=\p{{Hangul}})(?!(?:{_PARTICLES}){{1,2}}\b)\p{{Hangul}}"
 )
+_LETTER = pattern(SPACED_LETTER)
 
 
 class PronunciationList:
@@ -56,4 +57,6 @@ def respellings(text: str, lists: Sequence[PronunciationList]) -> Iterator[tuple
         if (start := found.start()) >= done:
             end, spoken = max((each.match(text, start) for each in lists), key=lambda match: match[0])
             if end:
-                yield start, (done := end), spoken
+                # An entry that opens or ends with a sign may touch a word, as ".NET" and "%" do.
+                left, right = (" " * bool(_LETTER.match(side)) for side in (text[start - 1 : start], text[end:]))
+                yield start, (done := end), left + spoken + right

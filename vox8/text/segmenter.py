@@ -216,11 +216,14 @@ class Segmenter:
                 edge = Edge.FLUSH
             else:
                 edge = Edge.END if ended else Edge.QUIET if quiet_at == written and not inbox else Edge.OPEN
-            if self._text and (yield from self._advance(Edge.OPEN)):
+            # The next word may show that a mark ends no sentence, so what has been written is read first.
+            text = self._text.text
+            waits = len(text) < WINDOW and text[-1:] == " " and not text[-2:-1].isalnum()
+            if text and not waits and (yield from self._advance(Edge.OPEN)):
                 continue
             if (more := self._reader.read(edge)) is not None:
                 self._text += more
-            elif self._text and edge and (yield from self._advance(edge)):
+            elif text and (edge or waits) and (yield from self._advance(edge)):
                 pass
             elif edge is Edge.END:
                 yield from self._segments("sentence", last=True)

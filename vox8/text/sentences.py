@@ -55,11 +55,11 @@ def first_bound(text: str, edge: Edge, language: str, tags: bool) -> Bound | Non
 
 
 def first_clause(text: str, earliest: int) -> int:
-    """Where the first clause that reaches `earliest` ends, or 0."""
+    """Where the first clause that holds text[earliest] ends, or 0."""
     for found in _CANDIDATE.finditer(text):
         if found.lastgroup in ("stop", "tag"):
             break
-        if found.lastgroup == "clause" and found.end() >= earliest:
+        if found.lastgroup == "clause" and found.end() > earliest:
             return found.end()
     return 0
 

@@ -19,6 +19,8 @@ _TOKEN = pattern(r"<\|\w{1,40}\|>")
 _LOOSE = pattern(r"\A\s*+(?:[.,!?]++\s++)++|(?<=,)\s++,|\s++(?=[.,!?]++(?:\s|\Z))|(?P<space>\s{2,}+|[^\S ])")
 _SPACED_MARK = pattern(" [ .,!?]")
 _TAG = pattern(rf"{MODEL_TAG}|{PHONEMES}|(?P<key>(?i:\[ ?pause ?\]))")
+_FORMULA = pattern(r"\((?:[^()]*[\p{Sm}*^]|[^()]*\)(?:\(| ?[\p{Sm}*/^²³]))")  # Its brackets carry meaning.
+_CJK = pattern(CJK)
 _SPACED = pattern(rf"[[\p{{L}}\p{{N}}]--{CJK}]")
 
 
@@ -60,16 +62,16 @@ def tidied(text: Traced) -> Traced:
 def for_the_model(segment: str, plain: bool = False) -> str:
     """A segment that ends with a sentence mark, and that opens with nothing which the model would take for a style."""
     text = unicodedata.normalize("NFC", segment)
-    if plain:
-        return close_sentence(f"… {text}" if text.startswith(("(", "（")) else text, keep_marks=True)
+    if text.startswith(("(", "（")) and (plain or _FORMULA.match(text)):
+        text = f"… {text}"
     while text.startswith(("(", "（")):
         if found := PARENTHESIS.match(text):
-            rest, comma = text[found.end() :], ", " if found[1].isascii() else "，"
+            rest, comma = text[found.end() :], "，" if _CJK.search(found[1]) else ", "
             comma = comma if found[1][-1:].isalnum() and is_speakable(rest.lstrip()[:1]) else ""
             text = (found[1] + (comma + rest.lstrip() if comma else rest)).lstrip()
         else:
             text = text.lstrip("(（ ")
-    return close_sentence(text)
+    return close_sentence(text, keep_marks=plain)
 
 
 def _single_spaced(sentence: Traced, plain: bool) -> Traced:
@@ -98,7 +100,7 @@ def _symbols(sentence: Traced, previous: str, language: Callable[[], str]) -> It
             yield start, end, _SPACE if parts and _SPACED.match(after) else NOTHING
         else:
             left = _SPACE if _SPACED.match(words) and before.strip() and before not in "('’" else NOTHING
-            right = _SPACE if _SPACED.match(after) and words[0] not in "×+−÷=" else NOTHING
+            right = _SPACE if _SPACED.match(after) and words[0] not in "×+−÷=$" else NOTHING
             yield start, end, left + sentence.swap(start, end, words)[2] + right
 
 

@@ -50,6 +50,7 @@ _CHINESE = "|".join(sorted((word for word in _KINDS if not word.isascii()), key=
 _WORD = pattern(rf"{_CHINESE}|\p{{Han}}|[[\p{{L}}']--\p{{Han}}]+")
 _ENDINGS = (("ly", ""), ("ily", "y"), ("ly", "le"), ("ally", ""), ("ing", ""), ("ing", "e"), ("ed", ""), ("s", ""))
 _EVENT = pattern(r"[!?！？]|(?i)\b(?:man|woman|boy|girl|child) [a-z]+[^su]s\b")  # as in "A woman screams"
+_NAME = pattern(r"\p{Lu}\w+(?: (?:of|the|and))+ \p{Lu}\w+")  # as in "Voice of America"
 _PARENTHESES = pattern(r"[()（）]")
 PARENTHESIS = pattern(r"[(（]((?:[^()（）]|[(（][^()（）]*+[)）])*+)[)）]")
 _LONGEST = 600  # characters
@@ -76,7 +77,12 @@ def _is_style(words: str, touching: bool) -> bool:
     """
     kinds = _kinds(words)
     telling = kinds["speaker"] + kinds["delivery"] + kinds["voice"]
-    if kinds["sentence"] or not telling or _EVENT.search(words):
+    if (
+        kinds["sentence"]
+        or not telling
+        or _EVENT.search(words)
+        or (_NAME.fullmatch(words) and not touching and kinds["unknown"])
+    ):
         return False
     known, unknown = telling + kinds["trait"], kinds["unknown"]
     if kinds["voice"] and (known > 1 or kinds["filler"] or touching):

@@ -24,18 +24,24 @@ _LOVES = {
     "eu": "amo", "ik": "hou van", "я": "люблю", "мы": "любим", "我": "爱", "我们": "爱",
 }  # fmt: skip
 _SIGNS = dict(zip("✖✕❌➕➖➗🟰➡⬅↔", "×××+−÷=→←↔", strict=True))
+_BEFORE_A_NUMBER = dict(zip("➕➖💲⬆⬇🔺🔻", "+−$↑↓↑↓", strict=True))
 _MARKS = {"‼": "!", "⁉": "?!", "❗": "!", "❕": "!", "❓": "?", "❔": "?", "🔟": "10", "〰": "", "〽": ""}
 _COLOURS = {"🔴": "red", "🟠": "orange", "🟡": "yellow", "🟢": "green", "🔵": "blue"}
-_TICKS, _CROSSES, _HEARTS, _STARS = "✅✔✓☑", "❌❎✖✗✘✕☒", "❤♥💙💚💛💜🧡🖤🤍💖💕", "⭐🌟★"
+_TICKS, _CROSSES, _HEARTS, _STARS = "✅✔✓☑", "❌❎✖✗✘✕☒🚫⛔", "❤♥💙💚💛💜🧡🖤🤍💖💕", "⭐🌟★"
 
 SYMBOL = rf"[{EMOJI}✓✗✘✕☐☒★\p{{Variation_Selector}}\u20e3]"
 _ONE = r"[\p{Variation_Selector}\p{Emoji_Modifier}\u20e3]*+"
-_SYMBOL = pattern(rf"[{_STARS}](?:\ufe0f?[{_STARS}])*+{_ONE}|{SYMBOL}{_ONE}(?:\u200d{SYMBOL}{_ONE})*+")
+_SYMBOL = pattern(rf"[{_STARS}](?:\ufe0f?[{_STARS}])*+{_ONE}☆*+|{SYMBOL}{_ONE}(?:\u200d{SYMBOL}{_ONE})*+")
 _SUBJECT = pattern(r"(?r)(我们?|\b\p{L}+'?) ?")
 _LABELLED = pattern(r"(?r)(?:[:：=?？(]|\s[-–—→]) ?")
 _OPERAND_BEFORE, _OPERAND_AFTER = pattern(r"(?r)(?:[\d)]|\b\p{Ll}) ?"), pattern(r" ?(?:[\d(]|\p{Ll}\b)")
 _WORD_BEFORE, _WORD_AFTER = pattern(r"(?r)[\p{L}\p{M}\p{N})%] ?"), pattern(r" ?[\p{L}\p{N}]")
 _AFTER_A_SENTENCE = pattern(r"(?r)[.!。！] ?")
+_NEGATED = pattern(r"(?i) ?(?:(?:no|not|never|do not|don['’]t|avoid|kein\w*|nicht|ne|pas|non|não|не)\b|[不禁请勿])")
+# An English sentence cannot do without a noun here: "I need a ☕.", "made with ❤️ in Berlin".
+_NEEDS_A_NOUN = pattern(r"(?r)\b(?:(an?|the|my|y?our|their|(?:I|[Ww]e) (?:love|like|need|want))|with|of|for) ")
+_AFTER_A_NOUN = pattern(r"( (?:and|or|in|by|from|for|with|to|at|on|is|was)\b)| ?(?:[.,!?]|\Z)")
+_THING = pattern(r"[\p{Extended_Pictographic}--[😀-🙏🤐-🤯🥰-🥺✨]]")  # and no face or gesture
 _CROSS = pattern(f"[{_CROSSES}]")
 
 
@@ -57,6 +63,8 @@ def _words(symbol: str, before: str, after: str, language: Callable[[], str]) ->
         return _SIGNS[first]
     if first in "➕➖➗🟰➡⬅↔" and follows_word and leads_word:
         return _SIGNS[first]
+    if first in _BEFORE_A_NUMBER and after.lstrip()[:1].isdigit() and (follows_word or labelled or after[0] != " "):
+        return _BEFORE_A_NUMBER[first]
     if first in "☑☐" and not before.strip() and leads_word:
         return _TASKS.get(code := language() or "en", _yes_no(code))[first == "☐"] + ":"
     if first in _TICKS + _CROSSES or (first in "👍👎" and labelled and "?" not in labelled[0]):
@@ -64,6 +72,8 @@ def _words(symbol: str, before: str, after: str, language: Callable[[], str]) ->
         bullet, after_sentence = not (labelled or follows_word) and leads_word, _AFTER_A_SENTENCE.match(before)
         # A tick beside a statement only underlines it, unless a cross nearby makes it an answer.
         underlines = bullet or after_sentence or (follows_word and not after.lstrip()[:1].islower())
+        if bullet and not yes and _NEGATED.match(after):
+            return ""
         if (yes and underlines and not _CROSS.search(before + after[:80])) or (after_sentence and not leads_word):
             return ""
         return _yes_no(language())[not yes] + (
@@ -72,7 +82,9 @@ def _words(symbol: str, before: str, after: str, language: Callable[[], str]) ->
     if first in _HEARTS and leads_word and (subject := _SUBJECT.match(before)) and subject[1].lower() in _LOVES:
         return _LOVES[subject[1].lower()]
     if first in _STARS and (
-        (counted := before.rstrip()[-1:].isdigit()) or (labelled and (not leads_word or len(symbol) > 2))
+        (counted := before.rstrip()[-1:].isdigit())
+        or "☆" in symbol
+        or (labelled and (not leads_word or len(symbol) > 2))
     ):
         count = sum(map(symbol.count, _STARS))
         one = before.split()[-1] == "1" if counted else count == 1
@@ -81,7 +93,16 @@ def _words(symbol: str, before: str, after: str, language: Callable[[], str]) ->
         return _COLOURS[first] if language() in ("en", "") else first
     if first in "©®™" or (symbol in "♀♂♠♣♦♥" and follows_word and before[-1] != " "):
         return first
-    return _MARKS.get(first) or _enclosed(first, bool(follows_word or leads_word or labelled))
+    if words := _MARKS.get(first) or _enclosed(first, bool(follows_word or leads_word or labelled)):
+        return words
+    place, rest = _NEEDS_A_NOUN.match(before), _AFTER_A_NOUN.match(after)
+    if place and rest and (place[1] or rest[1]) and _THING.match(first):
+        return "love" if first in _HEARTS and not place[1] else _name(first)
+    return ""
+
+
+def _name(symbol: str) -> str:
+    return "heart" if symbol in _HEARTS else unicodedata.name(symbol, "").lower()
 
 
 def _yes_no(language: str) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ MAX_PAUSE_SECONDS = 60
 MAX_VOICES = 32  # named in one text
 LONGEST_TAG = 270  # characters
 
-_PRESS = r"(?<!\b(?i:press|click|tap|hit|push|select|choose|the) )"
+_PRESS = r"(?<!\b(?i:press|click|tap|hit|push|select|choose|the) |点击|按下?)"
 # "[Pause]" in the middle of a sentence is the name of a key.
 PAUSE_TAG = (
     rf"(?:(?i:\[ ?pause ?(?:[:=]|(?=\d))[^\[\]\n]{{0,30}}\])|{_PRESS}\[ ?pause ?\]"

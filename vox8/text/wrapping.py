@@ -7,8 +7,8 @@ from functools import cache
 
 from vox8.text.marks import pattern
 
-NARROWEST, WIDEST = 40, 120  # characters: the widths at which text is taken to be wrapped
-NARROWEST_COLUMN = 15  # once a line of the paragraph has gone on in lower case
+NARROWEST = 20  # characters: no text is taken to be wrapped more narrowly, until one of its lines shows that it is
+FULL = 40  # A line this long may be wrapped even if others are longer, as in proportional type.
 
 _LAST_WORD = pattern(r"(?r)[\p{L}\p{M}\p{N}'’-]+")
 _FIRST_WORD = pattern(r"[\p{L}\p{M}\p{N}-]*")

@@ -1,6 +1,6 @@
 """The segments of a text as the model would get them, worked out with no weights."""
 
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,8 +33,8 @@ def dry_run(text: str, model: str | Path = DEFAULT_MODEL, **options: object) -> 
     load, given = AnyLoadOptions().updated(load_values), given_options(speech_values)
     family, folder = _family_of(model)
     takes_style, seconds = (facts := family or RunnerInfo).takes_style, facts.segment_seconds
-    library = VoiceLibrary(load.voices_dir, folder and folder / "voices")
-    finder, first = VoiceFinder(library, None, load.models_dir), AnySpeechOptions().updated(given).voice
+    library, finder = _voices(VoiceLibrary(load.voices_dir).folder, folder and folder / "voices", load.models_dir)
+    first = AnySpeechOptions().updated(given).voice
 
     @cache
     def chosen(name: str) -> tuple[Voice, SpeechOptions]:
@@ -63,6 +63,13 @@ def configured_segment_seconds(folder: Path) -> float | None:
     except (InvalidInput, AttributeError) as error:
         raise LoadError(f'cannot use "vox8" in {folder / "config.json"}: {error}') from None
     return checked.segment_seconds
+
+
+@lru_cache(1)
+def _voices(folder: Path, model_voices: Path | None, models_dir: Path | None) -> tuple[VoiceLibrary, VoiceFinder]:
+    """Kept between calls, of which a book makes one for each paragraph. Both notice when a file changes."""
+    library = VoiceLibrary(folder, model_voices)
+    return library, VoiceFinder(library, None, models_dir)
 
 
 def _family_of(model: str | Path) -> tuple[Family | None, Path | None]:
