@@ -1,6 +1,6 @@
-"""Compiles, with no GPU, every kernel that a model launches on a card. Usage: MODEL_FOLDER CAPABILITY SLOTS
+"""Compiles, with no GPU, every kernel that a model launches on a card. Usage: MODEL_FOLDER SLOTS CAPABILITY...
 
-Prints their count, the most shared memory that one needs, and how many round their input for nothing.
+Prints for each card their count, the most shared memory that one needs, and how many round their input for nothing.
 It replaces Triton's driver, so it gets a process of its own.
 """
 
@@ -29,7 +29,7 @@ from vox8.runtime.cuda_graph import list_kernels
 def pretend_to_have(capability, **abilities):
     triton.runtime.driver.set_active(
         SimpleNamespace(
-            get_current_device=lambda: 0,
+            get_current_device=lambda: capability,  # Triton keeps a target and compiled kernels for each device.
             get_current_stream=lambda device: 0,
             get_current_target=lambda: GPUTarget("cuda", capability, 32),
             **abilities,
@@ -37,11 +37,9 @@ def pretend_to_have(capability, **abilities):
     )
 
 
-def kernels_of(folder, gpu, slots, fp8):
-    precision = Precision(torch.device("cpu"), torch.bfloat16, torch.float16, fp8)
-    ops = TritonOps(precision.dtype, gpu)
-    model = replace(read_model(folder, Config.read(folder), precision), ops=ops)
-    return list_kernels(Executor(model, slots, 64, 10).parts, ops.launch)
+def kernels_of(model, gpu, slots):
+    ops = TritonOps(model.ops.dtype, gpu)
+    return list_kernels(Executor(replace(model, ops=ops), slots, 64, 10).parts, ops.launch)
 
 
 def compiled(index):
@@ -51,10 +49,13 @@ def compiled(index):
 
 
 if __name__ == "__main__":
-    folder, capability, slots = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
-    pretend_to_have(capability)
-    gpu = GpuInfo.named(capability, 132 if capability == 90 else 48)
-    variants = list({variant for fp8 in (True, False) for variant in kernels_of(folder, gpu, slots, fp8)})
-    with multiprocessing.get_context("fork").Pool(min(8, len(os.sched_getaffinity(0)))) as pool:
-        shared, widened = zip(*pool.imap_unordered(compiled, range(len(variants))), strict=True)
-    print(len(variants), max(shared), sum(widened))
+    folder, slots, capabilities = Path(sys.argv[1]), int(sys.argv[2]), map(int, sys.argv[3:])
+    precisions = (Precision(torch.device("cpu"), torch.bfloat16, torch.float16, fp8) for fp8 in (True, False))
+    models = [read_model(folder, Config.read(folder), precision) for precision in precisions]
+    for capability in capabilities:
+        pretend_to_have(capability)
+        gpu = GpuInfo.named(capability, 132 if capability == 90 else 48)
+        variants = list({variant for model in models for variant in kernels_of(model, gpu, slots)})
+        with multiprocessing.get_context("fork").Pool(min(8, len(os.sched_getaffinity(0)))) as pool:
+            shared, widened = zip(*pool.imap_unordered(compiled, range(len(variants))), strict=True)
+        print(len(variants), max(shared), sum(widened), flush=True)

@@ -5,8 +5,6 @@ import os
 import subprocess
 import sys
 
-import pytest
-
 from benchmarks.full_size import write_random_model
 
 # The most that one program may use, from NVIDIA's table of compute capabilities.
@@ -23,7 +21,8 @@ def run_python(*arguments, **environment):
 
 def test_each_kernel_matches_its_plain_op_in_the_interpreter():
     """In a process of its own, because Triton chooses between compiling and interpreting as it is imported."""
-    assert " passed" in run_python("pytest", "-q", "tests/kernels", TRITON_INTERPRET="1")
+    printed = run_python("pytest", "-q", "-p", "tests.quick_interpreter", "tests/kernels", TRITON_INTERPRET="1")
+    assert " passed" in printed
 
 
 def test_a_placed_launch_differs_from_tritons_own_only_in_its_shared_memory():
@@ -35,15 +34,13 @@ def test_a_placed_launch_differs_from_tritons_own_only_in_its_shared_memory():
     assert attributes == [[77, 8, SHARED_MEMORY[90]], [77, 9, 100]]
 
 
-@pytest.fixture(scope="module")
-def full_width_model(tmp_path_factory):
-    return write_random_model(tmp_path_factory.mktemp("model"), layers=2)
-
-
-@pytest.mark.parametrize("capability", SHARED_MEMORY)
-def test_each_kernel_compiles_and_fits(full_width_model, capability):
-    printed = run_python("tests.kernel_compiler", full_width_model, str(capability), "32")
-    kernels, shared, widened = map(int, printed.split())
-    assert not widened
-    assert kernels > 50
-    assert shared <= SHARED_MEMORY[capability]
+def test_each_kernel_compiles_and_fits(tmp_path):
+    """One process serves every card, as reading the model takes longer than compiling from Triton's cache."""
+    model = write_random_model(tmp_path, layers=2)
+    # Without huge pages, a quarter of the time goes to page faults.
+    printed = run_python("tests.kernel_compiler", model, "32", *map(str, SHARED_MEMORY), THP_MEM_ALLOC_ENABLE="1")
+    for (capability, most_shared), line in zip(SHARED_MEMORY.items(), printed.splitlines(), strict=True):
+        kernels, shared, widened = map(int, line.split())
+        assert not widened, capability
+        assert kernels > 50, capability
+        assert shared <= most_shared, capability

@@ -1,6 +1,6 @@
-"""Compiles ZONOS2's own kernels at the published widths, with no GPU and no weights. Usage: CAPABILITY [all]
+"""Compiles ZONOS2's own kernels at the published widths, with no GPU and no weights. Usage: CAPABILITY... [all]
 
-Prints how many there are, and the most shared memory that one needs. Without `all`, it takes two forms of each.
+Prints each card's count, and the most shared memory that one needs. Without `all`, it takes two forms of each.
 """
 
 import sys
@@ -32,11 +32,15 @@ def kernels_of(gpu, **options):
     return list_kernels([executor.decode_graph, executor.prefill_graph], ops.launch)
 
 
-if __name__ == "__main__":
-    capability = int(sys.argv[1])
+def compile_for(capability, every_form):
     pretend_to_have(capability)
     variants = kernels_of(GpuInfo.named(capability, 132 if capability == 90 else 28))
-    if "all" not in sys.argv:
+    if not every_form:
         own = [variant for variant in variants if variant.kernel.__name__ not in ("_gemm", "_add_norm_quantize")]
         variants = {form for order in (own, own[::-1]) for form in {each.kernel: each for each in order}.values()}
-    print(len(variants), max(variant.compile().metadata.shared for variant in variants))
+    return len(variants), max(variant.compile().metadata.shared for variant in variants)
+
+
+if __name__ == "__main__":
+    for capability in map(int, filter(str.isdigit, sys.argv[1:])):
+        print(*compile_for(capability, "all" in sys.argv))
