@@ -1,5 +1,4 @@
 import re
-import shutil
 from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
@@ -9,8 +8,9 @@ import av
 import numpy as np
 import pytest
 import torch
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.browser import chromium, needs_chromium
 from tests.fp8.models import runner_of, write_adapter
 from vox8.cli import main
 from vox8.errors import LoadError
@@ -20,7 +20,6 @@ from vox8.eval.page import render, spectrogram
 from vox8.eval.speaker_model import SpeakerModel
 from vox8.models.interface import SegmentRequest
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 MARKUP = '</script><img src=x onerror="window.ran=1"> & {{ 7 * 7 }}'
 
 
@@ -139,7 +138,7 @@ def test_a_tone_shows_at_its_height_in_the_spectrogram():
     assert pixels[:, 25].sum(1).argmax() == 255 - int(256 * 6040 / 24000)
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")
+@needs_chromium
 def test_the_listening_test_is_blind_counterbalanced_and_counted(tmp_path):
     def side(hertz, last):
         return CandidateRun(
@@ -156,8 +155,7 @@ def test_the_listening_test_is_blind_counterbalanced_and_counted(tmp_path):
     comparison = Comparison(sides, lines, runs, heard, [Row("Load", ("2", "1"), better=1)], "B loads sooner.")
     path.write_text(render(comparison), encoding="utf-8")
 
-    flags = ["--disable-gpu", "--disable-background-networking", "--autoplay-policy=no-user-gesture-required"]
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM, args=flags) as browser:
+    with chromium("--autoplay-policy=no-user-gesture-required") as browser:
         page, fetched = browser.new_page(), []
         page.on("request", lambda request: fetched.append(request.url))
         page.goto(path.as_uri())

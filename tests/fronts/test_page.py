@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import shutil
 import time
 import wave
 from itertools import pairwise
@@ -11,20 +10,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.browser import chromium, needs_chromium
 from tests.fronts.rig import BROKEN, CLIP, HUM, RATE, TRANSCRIPT, Hummer, decode, eventually, humming_engine, serving
 from tests.pitch import median_pitch
 from vox8.audio.encode import FORMATS
 from vox8.loading.folder import DEMO_FOLDER
 from vox8.voices import file as voice_file
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")
+pytestmark = needs_chromium
 
 CLIP_PATH = DEMO_FOLDER / "voices" / "woman.wav"
 FLAGS = [
-    *("--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"),
     *("--use-fake-ui-for-media-stream", "--use-fake-device-for-media-stream"),
     f"--use-file-for-fake-audio-capture={CLIP_PATH}",
 ]
@@ -107,7 +105,7 @@ def page(singer, voices, visit, singing_server):
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS) as browser:
+    with chromium(*FLAGS) as browser:
         yield browser
 
 
