@@ -1,8 +1,14 @@
+import gc
 import os
+import sys
+from types import SimpleNamespace
 
 import pytest
 
 from vox8.engine.engine import Engine
+from vox8.system.cpus import usable_cpus
+
+MODULES_FROZEN = pytest.StashKey[int]()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -20,14 +26,39 @@ def engine(private_data_home):
 
 @pytest.fixture(scope="session")
 def transcriber():
-    from vox8.eval.transcriber import Transcriber
-
-    class Judge(Transcriber):
-        def word_error_rate(self, expected, samples, sample_rate):
-            errors, words = self.word_errors(expected, self.transcribe(samples, sample_rate))
-            return errors / words
+    from tests.judge import Judge  # late, as it imports transformers
 
     return Judge()
+
+
+@pytest.fixture(autouse=True)
+def frozen_imports(pytestconfig, monkeypatch):
+    """Keeps imported modules out of garbage collections, which else take half a second of each server's start and end.
+
+    A server in this process still collects all that its test made. A test of its own freezing sets `gc` back.
+    """
+    if len(sys.modules) > pytestconfig.stash.get(MODULES_FROZEN, 0) + 100:
+        pytestconfig.stash[MODULES_FROZEN] = len(sys.modules)
+        gc.collect()
+        gc.freeze()
+    collecting_only = SimpleNamespace(collect=gc.collect, freeze=lambda: None, unfreeze=lambda: None)
+    monkeypatch.setattr("vox8.runtime.memory.gc", collecting_only)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, to use the time in which a test waits for a timer."""
+    return usable_cpus() + 1
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make little garbage, and searching for it would take a quarter of their time."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.enable()
 
 
 def pytest_collection_modifyitems(items):

@@ -1,5 +1,6 @@
 """Guards, voices, metrics and the server's life."""
 
+import gc
 import http.client
 import os
 import re
@@ -134,7 +135,8 @@ def test_bad_voices_are_refused_and_leave_nothing(server, tmp_path):
     assert server.client.delete(f"{VOICES}/man").status_code == 400  # the model's own
 
 
-def test_an_idle_model_is_freed_and_comes_back_once_for_all_callers(tmp_path):
+def test_an_idle_model_is_freed_and_comes_back_once_for_all_callers(tmp_path, monkeypatch):
+    monkeypatch.setattr("vox8.runtime.memory.gc", gc)  # The load freezes the model, and the unload must undo that.
     runners, failures = [], []
 
     def load():

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import soundfile
@@ -29,11 +30,19 @@ def ours(upstream):
     return load_runner(FOLDER, AnyLoadOptions(device="cpu", slots=1, quantization="none"), AnySpeechOptions())
 
 
+def read_at_its_own_rate(path, sr, mono):
+    """What `librosa.load` gives for such a file. After an install, its first call compiles for 20 s."""
+    samples, rate = soundfile.read(path, dtype="float32")
+    assert (rate, samples.ndim) == (sr, 1)
+    return samples, rate
+
+
 @pytest.mark.parametrize(
     ("mode", "steps", "guidance"),
     [(None, 10, 2.0), ("reference", 10, 2.0), ("continuation", 10, 2.0), ("both", 10, 2.0), (None, 49, 1.5)],
 )
-def test_patches_audio_and_stop_match(ours, upstream, tmp_path, mode, steps, guidance):
+def test_patches_audio_and_stop_match(ours, upstream, tmp_path, monkeypatch, mode, steps, guidance):
+    monkeypatch.setattr("voxcpm.model.voxcpm2.librosa", SimpleNamespace(load=read_at_its_own_rate))
     samples, path = demo_clip("man"), str(tmp_path / "clip.wav")
     soundfile.write(path, samples, 16000, "FLOAT")
     options = AnySpeechOptions(inference_timesteps=steps, cfg_value=guidance, max_steps=PATCHES if steps == 10 else 2)
