@@ -8,6 +8,9 @@ import pytest
 from vox8.engine.engine import Engine
 from vox8.system.cpus import usable_cpus
 
+# The check for intelligible speech leads: if it fails, little else matters. The longest tests follow, so that none of
+# them is left for the end, when the other workers would stand idle.
+FIRST = ["backend/test_speaking.py", "speech/test_with_the_demo_model.py", "fp8/test_demo_speaks.py"]
 MODULES_FROZEN = pytest.StashKey[int]()
 
 
@@ -62,5 +65,4 @@ def pytest_collection():
 
 
 def pytest_collection_modifyitems(items):
-    """The check for intelligible speech runs first: if it fails, little else matters."""
-    items.sort(key=lambda item: item.path.name != "test_speaking.py")
+    items.sort(key=lambda item: [not item.path.match(name) for name in FIRST])

@@ -110,11 +110,12 @@ def test_a_voice_of_format_version_1_opens(engine, transcriber):
     assert (who(audio), transcriber.word_error_rate(TEXT, audio, RATE)) == ("man", 0)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/voices-and-text.md"])
-def test_the_python_example_in_the_docs(transcriber, tmp_path, page):
+def test_the_python_examples_in_the_docs(transcriber, tmp_path_factory):
     root = Path(__file__).parents[2]
-    example = re.search(r"```python\n(import vox8\n.*?)```", (root / page).read_text(), re.DOTALL)[1]
-    program = f"import sys; sys.path.insert(0, {str(root)!r})\n{example}"
-    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
-    (written,) = tmp_path.glob("*.wav")
-    assert transcriber.word_error_rate("Hello world.", read_clip(written.read_bytes(), 16000).samples, 16000) == 0
+    pages = ((root / page).read_text() for page in ("README.md", "docs/voices-and-text.md"))
+    for example in {re.search(r"```python\n(import vox8\n.*?)```", page, re.DOTALL)[1] for page in pages}:
+        program = f"import sys; sys.path.insert(0, {str(root)!r})\n{example}"
+        folder = tmp_path_factory.mktemp("example")
+        subprocess.run([sys.executable, "-c", program], cwd=folder, check=True)
+        (written,) = folder.glob("*.wav")
+        assert transcriber.word_error_rate("Hello world.", read_clip(written.read_bytes(), 16000).samples, 16000) == 0
