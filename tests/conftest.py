@@ -11,6 +11,8 @@ from vox8.system.cpus import usable_cpus
 # The check for intelligible speech leads: if it fails, little else matters. The longest tests follow, so that none of
 # them is left for the end, when the other workers would stand idle.
 FIRST = ["backend/test_speaking.py", "speech/test_with_the_demo_model.py", "fp8/test_demo_speaks.py"]
+# These mostly wait for timers. Workers steal from the back of a queue, so these then run beside tests that compute.
+LAST = ["backend/test_contract.py", "backend/test_faults.py", "backend/test_reply_lock.py"]
 MODULES_FROZEN = pytest.StashKey[int]()
 
 
@@ -65,4 +67,4 @@ def pytest_collection():
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: [not item.path.match(name) for name in FIRST])
+    items.sort(key=lambda item: [*(not item.path.match(name) for name in FIRST), any(map(item.path.match, LAST))])
