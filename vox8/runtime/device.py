@@ -93,10 +93,17 @@ def working_on(device: torch.device) -> Iterator[None]:
         raise
 
 
-def upload(target: Tensor, values: NDArray[np.generic] | Tensor) -> None:
-    """Fills the first rows of `target`. A copy from pageable memory could wait for the step in flight."""
-    source = torch.as_tensor(values)
-    target[: len(source)].copy_(source.pin_memory() if target.is_cuda else source, non_blocking=target.is_cuda)
+def upload(target: Tensor, values: NDArray[np.generic]) -> None:
+    """Fills the first rows of `target`. A copy from pageable memory could wait for the step in flight.
+
+    NumPy does the host's share. A large PyTorch op would wake an OpenMP thread on every core, and their spinning
+    afterwards holds up the event loop and this thread by milliseconds.
+    """
+    source = torch.from_numpy(values)
+    if target.is_cuda:
+        source = torch.empty(values.shape, dtype=source.dtype, device="cpu", pin_memory=True)
+        np.copyto(source.numpy(), values)
+    target[: len(values)].copy_(source, non_blocking=target.is_cuda)
 
 
 def download(source: Tensor) -> Callable[[], NDArray[np.float32]]:

@@ -122,7 +122,8 @@ class Executor:
         is_audio = tokens == AUDIO
         upload(self._index_buffer, np.concatenate([targets, owners * self.context, positions, is_audio]))
         upload(self._value_buffer, patches.ravel())
-        upload(self._text, self.model.weights.text_embedding.index_select(0, torch.from_numpy(tokens.clip(0))))
+        table = self.model.weights.text_embedding.view(torch.uint8).numpy()  # NumPy has no BF16.
+        upload(self._text.view(torch.uint8), table[tokens.clip(0)])
         if len(audio_rows := np.flatnonzero(is_audio & unknown)):
             self._embed_rows(audio_rows)
         self.prefill_graph(size)
