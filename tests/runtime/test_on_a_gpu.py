@@ -1,5 +1,8 @@
 """CUDA graph capture, and the tuned path as a load assembles it."""
 
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -32,6 +35,18 @@ def test_a_branch_gives_its_result_from_inside_a_graph():
     assert main.tolist() == [6] * 4
 
 
+def test_the_host_can_wait_for_a_branchs_fork_and_no_longer():
+    branch, cycles, ended = StreamBranch(), 200_000_000, torch.cuda.Event()
+    graph = BucketedGraph(lambda _: branch.run(lambda: None, lambda: torch.cuda._sleep(cycles)), [1])
+    BucketedGraph.capture([graph])
+    torch.cuda._sleep(cycles)
+    earlier = torch.cuda.current_stream().record_event()
+    graph(1)
+    ended.record()
+    branch.wait_for_fork()
+    assert (earlier.query(), ended.query()) == (True, False)
+
+
 def test_the_tuned_path_loads_repeats_a_seed_and_follows_float32(runner):
     tuned = load_runner("demo", AnyLoadOptions(slots=3, quantization="none"), AnySpeechOptions())
     assert (tuned.info.path, tuned.info.fallback_reason) == ("BF16 weights, Triton kernels, CUDA graphs", "")
@@ -41,6 +56,19 @@ def test_the_tuned_path_loads_repeats_a_seed_and_follows_float32(runner):
     assert np.median(list(map(relative_error, traced.patches, teacher.patches))) < 0.1
     assert np.array_equal(traced.stops, teacher.stops)
     assert np.array_equal(speak(tuned, [segment])[0][0], speak(tuned, [segment])[0][0])
+
+
+def test_a_prefill_wakes_no_openmp_threads():
+    """A thread gets workers of its own with its first parallel op, and they would then spin on every core."""
+    tuned = load_runner("demo", AnyLoadOptions(slots=1, threads=4), AnySpeechOptions())
+
+    def new_threads():
+        before = set(Path("/proc/self/task").iterdir())
+        speak(tuned, [SegmentRequest("The quick brown fox. " * 60, 1, AnySpeechOptions(max_steps=4))])
+        return set(Path("/proc/self/task").iterdir()) - before
+
+    with ThreadPoolExecutor(1) as scheduler:
+        assert not scheduler.submit(new_threads).result()
 
 
 def test_a_wrong_kernel_is_not_served(monkeypatch):

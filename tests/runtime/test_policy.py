@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 from vox8.engine.scheduler import Scheduler
 from vox8.engine.step_times import StepTimes
-from vox8.models.interface import RunnerInfo, StepOutput
+from vox8.models.interface import NO_OUTPUT, RunnerInfo, StepOutput
 
 PATCH = 0.16
 
@@ -92,10 +93,11 @@ class World:
     def step(self, slots):
         self._act()
         self.now, self.steps = self.now + self.step_time(len(slots)), self.steps + 1
-        self.batches.append([self.scripts[slot][0] for slot in slots])
+        scripts = [self.scripts[slot] for slot in slots]  # With graphs, a slot may be stepped once past its end.
+        self.batches.append([script[0] for script in scripts if script])
         outputs = [
-            StepOutput(np.resize(np.float32(script.pop(0)), 16), None if script else "done")
-            for script in (self.scripts[slot] for slot in slots)
+            StepOutput(np.resize(np.float32(script.pop(0)), 16), None if script else "done") if script else NO_OUTPUT
+            for script in scripts
         ]
         return lambda: outputs
 
@@ -131,6 +133,23 @@ def test_look_ahead_keeps_steps_short():
     world = with_chapters(128, 9, whole=True)
     world.run()
     assert max(world.step_time(len(batch)) for batch in world.batches) < 0.015
+
+
+def test_a_newcomers_first_step_is_its_own_beside_chapters():
+    world = with_chapters(128, 8, whole=True)
+    world.at(100, "hello", patches=6)
+    first = world.run()["hello"].wanted[0]
+    assert [batch for batch in world.batches if first in batch] == [[first]]
+
+
+@pytest.mark.parametrize(("segments", "waits"), [(1, 0), (2, 20)])
+def test_only_after_a_step_with_look_ahead_is_the_next_planned_late(segments, waits):
+    world, waited = World(8), []
+    world.info = replace(world.info, graph_sizes=(8,))
+    world.wait_until_nearly_done, world.decode_times = lambda: waited.append(world.steps), list
+    world.at(0, "chapter", segments=segments, patches=20, whole=True)
+    world.run()
+    assert 0.9 * waits <= len(waited) <= waits
 
 
 def test_a_short_whole_request_does_not_wait_for_the_chapters():

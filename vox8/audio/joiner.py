@@ -1,7 +1,7 @@
 """Joining segments and pauses into one track without clicks."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -37,3 +37,16 @@ class Joiner:
         remaining = round(seconds * self._rate) - len(ramp)
         for start in range(0, remaining, self._chunk):
             yield np.zeros(min(self._chunk, remaining - start), np.float32)
+
+
+def rechunked(chunks: Iterable[Samples], size: int) -> Iterator[Samples]:
+    """The same samples in chunks of `size`, but for the last. Each is made only when it is asked for."""
+    parts, room = list[Samples](), size
+    for chunk in chunks:
+        while len(chunk) >= room:
+            yield np.concatenate([*parts, chunk[:room]])
+            chunk, parts, room = chunk[room:], [], size
+        if len(chunk):
+            parts, room = [*parts, chunk], room - len(chunk)
+    if parts:
+        yield parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -24,7 +24,6 @@ class RequestState:
     whole: bool = False  # The listener plays nothing until the end.
     expected: float = 0.0  # audio in all, as far as the text is known
     played_by: float = -math.inf  # when the listener will have heard all that has been read
-    wake_each_step: bool = False
 
     # Set by the scheduler.
     started: bool = False

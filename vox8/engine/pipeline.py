@@ -13,11 +13,11 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from vox8.audio.effects import Effects
-from vox8.audio.joiner import Joiner
+from vox8.audio.joiner import Joiner, rechunked
 from vox8.audio.pcm import Samples
 from vox8.engine.jobs import RequestState
 from vox8.engine.retry import SegmentRetry, SegmentState, derived_seed
-from vox8.engine.scheduler import Scheduler
+from vox8.engine.scheduler import BACKLOG_SECONDS, Scheduler
 from vox8.engine.speaker import SpeakerResolver, SpeakerState
 from vox8.engine.speakers import RequestSpeakers
 from vox8.errors import Cancelled, TranscriptTooLong
@@ -27,8 +27,7 @@ from vox8.text.cuts import GAP_SECONDS
 from vox8.text.segmenter import Pause, Segmenter, TextSegment, Wait
 from vox8.voices.cloning import Speaker
 
-_SAFE_LEAD_SECONDS = 1.5  # A listener with this much still to play can wait for a segment to be judged.
-_QUEUED_AT_A_TIME = 8  # segments: more would hold up the event loop
+_SAFE_LEAD_SECONDS = 1.5  # still to play
 _PACES_KEPT = 15
 _OPENING_STEPS = 8  # pauses, or waits for the segmenter, that `submit` sits through to reach the first segment
 
@@ -89,7 +88,7 @@ class RequestPipeline:
     def read(self) -> Samples | None:
         """The next chunk. None if the state is `DONE`, or else if nothing is ready until the request's next wakeup.
 
-        The segmenter may also set `wait_seconds`: 0 if it only pauses to let other work run.
+        `wait_seconds` may then be set: 0 if it only pauses to let other work run.
         """
         self.wait_seconds = None
         while self.state is not PipelineState.DONE:
@@ -109,6 +108,11 @@ class RequestPipeline:
             elif not self._advance():
                 return None
         return None
+
+    @property
+    def is_ahead(self) -> bool:
+        """Whether the listener can wait: for a segment to be judged, or for other readers."""
+        return self.request.whole or self.request.played_by - self._scheduler.clock() > _SAFE_LEAD_SECONDS
 
     def close(self) -> None:
         """Cancels what is unfinished. Safe from any thread."""
@@ -152,10 +156,10 @@ class RequestPipeline:
             return self._generate(text, resolver, resolver.drop_transcript())
 
     def _queue_ahead(self) -> None:
-        """Fills the window, but only once there is audio: the first audio comes first."""
-        room = self._window - len(self._queue) if self.request.has_audio and self.state is PipelineState.QUEUEING else 0
-        has_more = all(self._queue_next() for _ in range(min(room, _QUEUED_AT_A_TIME)))
-        self.request.wake_each_step = has_more and room > _QUEUED_AT_A_TIME
+        """Fills the window a segment at a time, but only once there is audio: the first audio comes first."""
+        has_room = self.state is PipelineState.QUEUEING and len(self._queue) < self._window
+        if has_room and self.request.has_audio and self._queue_next():
+            self.wait_seconds = 0
 
     # From the head of the queue to audio
 
@@ -181,17 +185,20 @@ class RequestPipeline:
             if not head.text.last:
                 # A stalled reader keeps what was queued, so each request gets only its share of the slots.
                 self._window = max(2, self.info.slots // max(1, self._scheduler.open_requests)) + 1
-        may_hold = self.request.whole or self.request.played_by - self._scheduler.clock() > _SAFE_LEAD_SECONDS
-        polled = head.retry.poll(may_hold, self._plausible_seconds(head), opening=not self._samples)
+        polled = head.retry.poll(self.is_ahead, self._plausible_seconds(head), opening=not self._samples)
         if self._samples or not polled:
             self._queue_ahead()
-        chunks = [self._joiner.speech(chunk) for chunk in polled]
-        if head.sample is not None:
-            head.sample += [chunk.copy() for chunk in chunks]
-        if self.on_segment:
-            head.audio += [chunk.copy() for chunk in chunks]
-        self._output = iter(chunks)
-        return bool(chunks) or head.retry.state is SegmentState.DONE
+        self._output = self._speech(head, polled)
+        return bool(polled) or head.retry.state is SegmentState.DONE
+
+    def _speech(self, head: _Queued, polled: list[Samples]) -> Iterator[Samples]:
+        """The polled audio in few chunks: later stages have a cost for each, which would outweigh the model's."""
+        for chunk in map(self._joiner.speech, rechunked(polled, round(BACKLOG_SECONDS * self.info.sample_rate))):
+            if head.sample is not None:
+                head.sample.append(chunk.copy())
+            if self.on_segment:
+                head.audio.append(chunk.copy())
+            yield chunk
 
     def _finish(self, head: _Queued) -> None:
         text, retry = head.text, head.retry

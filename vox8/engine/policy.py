@@ -66,16 +66,16 @@ class Policy:
         batch += [head for urgency, head in keyed if urgency >= _FAR_AHEAD]
         heads = [head for urgency, head in keyed if urgency < _FAR_AHEAD]
         has_newcomer = any(not head.request.started for head in heads)
-        heads += sorted(batch, key=lambda job: job.request.turn + min(job.request.expected, _LONG_REQUEST))
+        batch.sort(key=lambda job: job.request.turn + min(job.request.expected, _LONG_REQUEST))
         look_ahead = [job for _, _, job in sorted(ahead, key=lambda each: each[:2])]
 
-        # A newcomer's first step is a short one, but never two in a row: look-ahead would starve.
-        self._was_short = has_newcomer and not self._was_short
-        chosen = heads[:rows]
+        # Beside long texts a newcomer's first step is a short one, but never two in a row: they would starve.
+        self._was_short = has_newcomer and bool(look_ahead) and not self._was_short
+        chosen = (heads if self._was_short else heads + batch)[:rows]
         if look_ahead and not self._was_short:
             chosen += self._look_ahead(look_ahead, min(rows, self._look_ahead_rows()) - len(chosen))
         self._rows = max(1, len(chosen))
-        return Plan(chosen, heads + look_ahead, slack)
+        return Plan(chosen, heads + batch + look_ahead, slack)
 
     def _admitted(self, streams: list[_Stream], smooth_rows: int) -> list[_Stream]:
         """As many streams as the device can keep smooth. The oldest that are playing stay, and newcomers wait in turn.

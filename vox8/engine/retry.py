@@ -11,7 +11,7 @@ import numpy as np
 from vox8.audio.clip import SILENCE
 from vox8.audio.pcm import Samples
 from vox8.engine.jobs import RequestState
-from vox8.engine.scheduler import BACKLOG_SECONDS, Scheduler
+from vox8.engine.scheduler import Scheduler
 from vox8.errors import RetryableError, Vox8Error
 from vox8.models.interface import SegmentRequest
 
@@ -114,12 +114,8 @@ class SegmentRetry:
         self._steps, self._samples = self._steps + count, self._samples + _length(chunks)
 
     def _release(self) -> list[Samples]:
-        """The held audio in few chunks: later stages have a cost for each, which would outweigh the model's."""
-        held, self._held, size = self._held, [], round(BACKLOG_SECONDS * self._info.sample_rate)
-        if len(held) <= 1 and _length(held) <= size:
-            return held
-        joined = np.concatenate(held)
-        return [joined[start : start + size] for start in range(0, len(joined), size)]
+        held, self._held = self._held, []
+        return held
 
     def _silence(self) -> RetryableError | None:
         early = self.cut and self.seconds < 2 * self._expected + 2  # The caller may cut it before its first word.

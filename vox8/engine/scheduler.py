@@ -22,7 +22,6 @@ Result = TypeVar("Result")
 BACKLOG_SECONDS = 1.6  # in one chunk of audio that was made ahead, or that its listener is late for
 
 _LOW_LEAD_SECONDS = 0.25  # beyond two steps: a listener with less is handed each step's audio
-_LAUNCH_MARGIN = 0.002  # seconds by which a late launch should be early
 _TASK_PATIENCE = 5  # A task waits for slack at most this many times as long as it takes.
 
 
@@ -56,7 +55,7 @@ class Scheduler:
         self._resident: dict[int, Job] = {}  # by slot
         self._tasks: deque[_Task] = deque()
         self._turn = 0.0  # advances by a step's audio at each step
-        self._read_at = self._step_seconds = self._launch_seconds = 0.0  # of the last step
+        self._read_at = self._step_seconds = 0.0  # of the last step
         self._task_seconds = 0.05  # of the last task
         self._refusal: Vox8Error | None = None
         self.lost = threading.Event()  # set when the device fails for good
@@ -136,12 +135,14 @@ class Scheduler:
         unread: _Launched | None = None
         while self._wait_for_work(unread):
             try:
+                if self._timed and unread and unread.jobs[-1].ahead:
+                    # Planned as late as it can be, so that a newcomer waits for one long step, not two.
+                    self._timed.wait_until_nearly_done()
                 with self._changed:
-                    plan = self._policy.plan(self._requests, started := self.clock())
+                    plan = self._policy.plan(self._requests, self.clock())
                 if not plan.jobs and unread is None:
                     self._run_task(plan)
                 launched = self._launch(self._place(plan))
-                self._launch_seconds = self.clock() - started
                 if not self.runner.info.graph_sizes:
                     unread, launched = launched, None
                 if unread:
@@ -158,20 +159,12 @@ class Scheduler:
 
     def _wait_for_work(self, unread: _Launched | None) -> bool:
         with self._changed:
-            if self._timed and unread and unread.jobs[-1].ahead:
-                # The next step is planned as late as it can be, so that a newcomer waits for one long step, not two.
-                ends = max(unread.at, self._read_at) + self._policy.times.seconds(len(unread.jobs))
-                due = ends - self._launch_seconds - _LAUNCH_MARGIN
-                self._changed.wait_for(lambda: self._refusal or self._has_newcomer(), due - self.clock())
             while not (unread or self._refusal or self._resident or self._tasks or self._has_jobs()):
                 self._changed.wait()
             return self._refusal is None
 
     def _has_jobs(self) -> bool:
         return any(request.unfinished() for request in self._requests)
-
-    def _has_newcomer(self) -> bool:
-        return any(request.jobs and request.interactive and not request.started for request in self._requests)
 
     def _run_task(self, plan: Plan) -> None:
         """Runs one, once every listener has the slack for it."""
@@ -264,14 +257,14 @@ class Scheduler:
             for request in awake:
                 request.unannounced = 0.0
         Wakeup.raise_all(request.wakeup for request in awake)
-        # The host's own measure would include the wait before a late launch, and that wait follows from these times.
+        # The host's own measure would include prefills, and its own delays.
         for rows, seconds in self._timed.decode_times() if self._timed else [(len(outputs), self._step_seconds)]:
             self._policy.times.record(rows, seconds)
 
     def _is_due(self, request: RequestState, now: float) -> bool:
         """Whether to wake its reader. Each chunk costs the host the same, so the further ahead, the larger they are."""
-        if request.wake_each_step or request.whole:
-            return request.wake_each_step
+        if request.whole:
+            return False
         lead = request.played_by - now - 2 * self._step_seconds
         if lead < _LOW_LEAD_SECONDS:
             return any(job.chunks for job in request.jobs)

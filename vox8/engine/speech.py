@@ -13,6 +13,7 @@ from vox8.audio.compress import Gatherer
 from vox8.audio.effects import Effects
 from vox8.audio.encode import format_of
 from vox8.audio.pcm import Samples
+from vox8.engine.loop_turns import take_turn
 from vox8.engine.pipeline import PipelineState, RequestPipeline
 from vox8.engine.scheduler import BACKLOG_SECONDS
 from vox8.engine.wakeup import Wakeup
@@ -111,7 +112,7 @@ class Speech:
                     await self._wait_async()
                 elif (backlog := backlog + len(chunk)) >= BACKLOG_SECONDS * self.sample_rate:
                     backlog = 0
-                    await asyncio.sleep(0)  # It must not keep the event loop from the other streams.
+                    await take_turn()
 
     def _wait(self) -> None:
         if (seconds := self._pipeline.wait_seconds) is None:
@@ -124,12 +125,15 @@ class Speech:
 
     async def _wait_async(self) -> None:
         if (seconds := self._pipeline.wait_seconds) is None:
-            return await self._wakeup.wait_async()
-        timer = asyncio.get_running_loop().call_later(seconds, Wakeup.raise_all, [self._wakeup])
-        try:
-            return await (self._wakeup.wait_async() if seconds else asyncio.sleep(0))
-        finally:
-            timer.cancel()
+            await self._wakeup.wait_async()
+        elif seconds:
+            timer = asyncio.get_running_loop().call_later(seconds, Wakeup.raise_all, [self._wakeup])
+            try:
+                await self._wakeup.wait_async()
+            finally:
+                timer.cancel()
+        if seconds == 0 or self._pipeline.is_ahead:
+            await take_turn()
 
     def _read(self) -> Samples | None:
         if (chunk := self._pipeline.read()) is not None:

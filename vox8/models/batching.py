@@ -86,6 +86,9 @@ class BatchedRunner(ABC, Generic[Progress]):
 
         return read
 
+    def wait_until_nearly_done(self) -> None:
+        """At once, which suits a family whose steps are short."""
+
     def decode_times(self) -> list[tuple[int, float]]:
         return self._timer.finished()
 

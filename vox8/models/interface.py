@@ -109,6 +109,11 @@ class ParkingRunner(Protocol):
 
 @runtime_checkable
 class TimedRunner(Protocol):
+    """A runner that can tell how its device is getting on."""
+
+    def wait_until_nearly_done(self) -> None:
+        """Returns while the latest step still has about as long to run as it takes to launch another."""
+
     def decode_times(self) -> list[tuple[int, float]]:
         """The rows and the device's seconds of each decode step that has ended since the last call."""
 

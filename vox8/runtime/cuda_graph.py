@@ -64,6 +64,9 @@ class SerialBranch:
         side()
         main()
 
+    def wait_for_fork(self) -> None:
+        """Waits until the latest step has got as far as `run`."""
+
     def download(self, result: torch.Tensor) -> Callable[[], NDArray[np.float32]]:
         """What `side` wrote in the latest step."""
         return download(result)
@@ -73,15 +76,20 @@ class StreamBranch(SerialBranch):
     """Runs that work on a second CUDA stream, so that its result can be read before the graph ends."""
 
     def __init__(self) -> None:
-        self._stream, self._done = torch.cuda.Stream(), torch.cuda.Event(external=True)
+        self._stream = torch.cuda.Stream()
+        self._forked, self._done = torch.cuda.Event(external=True), torch.cuda.Event(external=True)
 
     def run(self, side: Callable[[], None], main: Callable[[], None]) -> None:
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
+            self._forked.record()
             side()
             self._done.record()
         main()
         torch.cuda.current_stream().wait_stream(self._stream)
+
+    def wait_for_fork(self) -> None:
+        self._forked.synchronize()
 
     def download(self, result: torch.Tensor) -> Callable[[], NDArray[np.float32]]:
         self._stream.wait_event(self._done)

@@ -60,6 +60,11 @@ class VoxCPM2Runner(BatchedRunner[_Progress]):
     def prepare(self, segment: SegmentRequest) -> Prompt:
         return self.prompts.build(segment)
 
+    def wait_until_nearly_done(self) -> None:
+        """Until the solver has ended, which is about three quarters of a step."""
+        with working_on(self._device):
+            self.executor.branch.wait_for_fork()
+
     def trace(self, segment: SegmentRequest, teacher: Trace | None = None) -> Trace:
         """The segment's patches. With a `teacher`, each step goes on from the teacher's patch in place of its own.
 
