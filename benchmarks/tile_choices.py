@@ -17,7 +17,12 @@ _RESERVES = (0, 0, 20, 57, 77, 115)  # KiB, at which a SM holds any number of pr
 def compiled_forms(role: Role, rows: int, linear: Linear) -> list[Tile]:
     """Each is another kernel. The fields that it leaves out are set at launch."""
     most_parts = 4 if role == "gated" and rows <= 128 else MAX_SPLIT_K[role]
-    tiles = [*_gemvs(role, rows, linear), *_held(role, rows, linear), *_looped(rows, linear)]
+    tiles = [
+        *_gemvs(role, rows, linear),
+        *_held(role, rows, linear),
+        *_looped(rows, linear),
+        *_by_tma(role, rows, linear),
+    ]
     return [tile for tile in tiles if tile.split_k <= most_parts]
 
 
@@ -70,3 +75,11 @@ def _looped(rows: int, linear: Linear) -> Iterator[Tile]:
             first = terms == 2 or tall <= 150
             registers = 128 if (height, warps) == (128, 8) and not first else None  # Two then fit on a SM.
             yield Tile(height, width, depth // value_bytes, parts, warps, stages, terms, first, maxnreg=registers)
+
+
+def _by_tma(role: Role, rows: int, linear: Linear) -> Iterator[Tile]:
+    if rows > 800 and fp8_terms(linear) == 1:
+        tile = Tile(128, 128, 128, terms=1, swap_ab=False, tma_loop=True)
+        yield from (tile, tile._replace(num_stages=6), tile._replace(block_m=64, num_stages=4))
+        yield tile._replace(extra_m=64, num_stages=5)
+        yield tile._replace(block_n=256, num_warps=8, num_stages=4 if role == "gated" else 3, persistent=True)

@@ -49,7 +49,7 @@ _STREAMS = [("bf16", 1), ("static", 1), *(("fp8", size) for size in (1, 2, 4, 8,
 ROUNDS = [
     [
         *(Trial(weights, piece, size) for weights, size in _STREAMS for piece in ("solver", "lm", "encoder")),
-        *(Trial("fp8", "solver", size) for size in (24, 48, 96)),
+        *(Trial("fp8", "solver", size) for size in (24, 40, 48, 80, 96, 112, 160, 192, 224, 256)),
         *(Trial("fp8", "prefill", size) for size in (256, 512, 1024)),
     ],
     [Trial("fp8", piece, size, in_patch=True) for size in (1, 2, 4, 8) for piece in ("solver", "lm", "encoder")],

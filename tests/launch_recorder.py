@@ -8,7 +8,7 @@ import torch
 from tests.kernel_compiler import pretend_to_have
 from vox8.ops.operands import Norm, Residual
 from vox8.ops.triton import launch
-from vox8.ops.triton.norm import add_norm_quantize
+from vox8.ops.triton.norm import NextGemm, add_norm_quantize
 
 launches, attributes = [], []
 
@@ -27,6 +27,10 @@ if __name__ == "__main__":
     for reserves_smem in (False, True, True):
         residual, norm = Residual(torch.zeros(2, 3, 1024)), Norm(torch.ones(1024), 0.5)
         add_norm_quantize(
-            launch.Launcher(launch.GpuInfo.named(90, 132), reserves_smem), residual, norm, torch.bfloat16, smem_kib=57
+            launch.Launcher(launch.GpuInfo.named(90, 132), reserves_smem),
+            residual,
+            norm,
+            torch.bfloat16,
+            next_gemm=NextGemm(57),
         )
     print(json.dumps([*launches, attributes]))

@@ -5,6 +5,7 @@ import torch
 
 from tests.compare import relative_error
 from vox8.ops.operands import Convolution, Linear
+from vox8.ops.triton.ops import TritonOps
 
 
 def test_flow_rows(kernels, plain, dtype):
@@ -55,3 +56,9 @@ def test_convolution(kernels, plain, kind, channels, time):
         conv = replace(conv, project=replace(conv.project, weight=conv.project.weight.float()))
     assert relative_error(got, plain.convolve(x.float(), conv, past[:, 1:-1].float(), wanted_future[:, 1:-1])) < 0.003
     assert relative_error(future, wanted_future) < 0.001
+
+
+@pytest.mark.parametrize(("kind", "channels"), [("unit", 32), ("unit", 80), ("summed", 32)])
+def test_a_full_gpu_convolves_run_after_run(dtype, gpu, plain, kind, channels):
+    """On a GPU of one SM, this is enough for two or three runs, of which the last is cut short."""
+    test_convolution(TritonOps(dtype, replace(gpu, sms=1)), plain, kind, channels, 650)

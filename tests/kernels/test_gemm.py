@@ -2,10 +2,13 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch.nn import functional as F
 
 from tests.compare import relative_error
 from vox8.ops.operands import FP8, Linear, Norm, Residual
 from vox8.ops.triton.gemm import Tile
+from vox8.ops.triton.norm import GemmInput
+from vox8.ops.triton.tma_gemm import tma_gemm
 from vox8.quant.fp8 import quantize_weight
 
 TILES = {
@@ -17,6 +20,7 @@ TILES = {
     "looped, FP8 input": Tile(64, 64, 128, terms=1, swap_ab=False),
     "held, two terms": Tile(16, 64, 256, terms=2),
     "looped, two terms": Tile(32, 64, 64, terms=2),
+    "looped, prefetched by its producer": Tile(16, 32, 64, terms=1, producer_prefetch_kib=9),
     "one row": Tile(1, 8, 256),
     "held in registers": Tile(32, 64, 256, w_in_registers=True, prefetch_l2=True, smem_kib=57, producer_smem_kib=20),
     "held in registers, FP8 input": Tile(32, 64, 256, terms=1, w_in_registers=True),
@@ -40,7 +44,7 @@ def residual_with_outliers(width, dtype):
 def use(ops, tile):
     if tile and tile.terms and not ops.launch.gpu.has_fp8:
         pytest.skip("this card has no FP8 arithmetic")
-    if tile and tile.tma and 0 < ops.launch.gpu.capability < 90:
+    if tile and (tile.tma or tile.tma_loop) and 0 < ops.launch.gpu.capability < 90:
         pytest.skip("this card has no TMA")
     if tile:
         ops.tile = lambda *_: tile
@@ -63,6 +67,38 @@ def test_a_gated_gemm_may_use_split_k(kernels, plain, dtype, tile):
     tolerance = use(kernels, tile)
     arguments = residual_with_outliers(512, dtype), Norm(torch.rand(512) + 0.5, 1e-5), fp8_linear(2 * 1120, 512)
     assert relative_error(*(ops.norm_swiglu(*arguments)[1] for ops in (kernels, plain))) < 2 * tolerance
+
+
+@pytest.mark.parametrize("fields", [{}, {"persistent": True}, {"extra_m": 64}], ids=str)
+def test_many_rows_by_tma(kernels, plain, dtype, fields):
+    """No size is a whole number of tiles, and there are more tiles than the interpreter's GPU has SMs."""
+    use(kernels, tile := Tile(128, 128, 128, terms=1, tma_loop=True, **fields))
+    x, linear = GemmInput(torch.randn(300, 208).to(FP8), torch.rand(300) + 0.5), fp8_linear(2 * 136, 208)
+    wanted = plain.linear(x.values.float() * x.scales[:, None], linear)
+    assert relative_error(tma_gemm(kernels.launch, x, linear, tile, dtype, False).values, wanted) < 0.01
+    gated = F.silu(wanted[:, :136]) * wanted[:, 136:]
+    assert relative_error(tma_gemm(kernels.launch, x, linear, tile, dtype, True).values, gated) < 0.01
+
+
+def test_a_gated_gemm_rounds_the_next_ones_input(kernels, plain):
+    """One block of each row has an outlier, so the blocks' scales are far apart, and the rest must survive."""
+    use(kernels, tile := Tile(64, 64, 128, terms=1, tma_loop=True))
+    x, linear = GemmInput(torch.randn(6, 128).to(FP8), torch.rand(6) + 0.5), fp8_linear(2 * 144, 128)
+    linear.scale[144 + 40] *= 300
+    gate, up = plain.linear(x.values.float() * x.scales[:, None], linear).chunk(2, 1)
+    values, scales = tma_gemm(kernels.launch, x, linear, tile, FP8, True)
+    for columns in (slice(0, 32), slice(32, 64), slice(64, 144)):
+        assert relative_error((values.float() * scales[:, None])[:, columns], (F.silu(gate) * up)[:, columns]) < 0.05
+
+
+@pytest.mark.parametrize("tile", [None, Tile(64, 64, 128, terms=1, tma_loop=True)], ids=["chosen", "by TMA"])
+def test_mlp(kernels, plain, dtype, tile):
+    tolerance = use(kernels, tile)
+    weights = Norm(torch.rand(128) + 0.5, 1e-5), fp8_linear(2 * 160, 128), fp8_linear(128, 160)
+    residual = residual_with_outliers(128, dtype)
+    got, wanted = (ops.mlp(residual, *weights) for ops in (kernels, plain))
+    assert relative_error(got.base, wanted.base) < 1e-5
+    assert relative_error(got.update.sum(0), wanted.update[0]) < 2 * tolerance
 
 
 @pytest.mark.parametrize("width", [256, 200])
@@ -117,6 +153,16 @@ def test_unpacking_gives_every_e4m3_value(unpacking, tile):
     codes[codes % 128 == 127] = 0  # NaN
     got = unpacking.linear(torch.ones(1, 256), Linear(codes.diag().view(FP8), scale=torch.ones(256)))
     assert torch.equal(got[0], codes.view(FP8).float())
+
+
+def test_many_rows_of_fp8_inputs_keep_their_residual_in_16_bits(kernels, plain, dtype):
+    tolerance = use(kernels, TILES["looped, FP8 input"])
+    residual = Residual(torch.randn(1, 260, 32) * 20, torch.randn(1, 260, 32).to(dtype))
+    residual.base[..., 7] = 8576
+    arguments = residual, Norm(torch.rand(32) + 0.5, 1e-5), fp8_linear(64, 32)
+    (total, got), (exact, wanted) = (ops.norm_linear(*arguments) for ops in (kernels, plain))
+    assert torch.equal(total, exact.to(dtype))
+    assert relative_error(got, wanted) < tolerance
 
 
 def test_norm(kernels, plain, dtype):

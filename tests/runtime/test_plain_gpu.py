@@ -68,7 +68,7 @@ def test_rocm_gets_no_kernels_and_a_missing_apple_gpu_is_named(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("free_gib", "slots"), [(5, 8), (11.6, 8), (15.5, 8), (23, 32), (47, 64), (78, 128), (139, 128)]
+    ("free_gib", "slots"), [(5, 8), (11.6, 8), (15.5, 8), (23, 32), (47, 64), (60, 128), (78, 192), (139, 192)]
 )
 def test_the_default_of_slots_suits_the_card(monkeypatch, free_gib, slots):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (int(free_gib * 2**30), 0))

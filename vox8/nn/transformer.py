@@ -59,6 +59,5 @@ class Transformer:
         residual = Residual(x[None])
         for index, layer in enumerate(self.layers):
             residual = attend(index, *ops.norm_linear(residual, layer.attention_norm, layer.qkv))
-            total, gated = ops.norm_swiglu(residual, layer.mlp_norm, layer.gate_up)
-            residual = Residual(total[None], ops.linear_partials(gated, layer.down))
+            residual = ops.mlp(residual, layer.mlp_norm, layer.gate_up, layer.down)
         return ops.norm(residual, self.norm)

@@ -34,7 +34,7 @@ def sum_split_k(partials: Tensor) -> Tensor:
 class Residual(NamedTuple):
     """A transformer's residual stream, with the last GEMM not yet added: the next norm does that."""
 
-    base: Tensor  # [groups, rows, width] in float32, since the published model reaches 8,576 there; perhaps a view
+    base: Tensor  # [groups, rows, width] in float32 or BF16, as the published model reaches 8,576; perhaps a view
     update: Tensor | None = None  # partials [split_k, groups x rows, width]
 
     def total(self) -> Tensor:

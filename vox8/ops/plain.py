@@ -54,6 +54,11 @@ class Ops:
         gate, up = self.linear(_normed(total, norm), gate_up).chunk(2, -1)
         return total, (F.silu(gate) * up).to(self.dtype)
 
+    def mlp(self, residual: Residual, norm: Norm, gate_up: Linear, down: Linear) -> Residual:
+        """The residual after a pre-norm SwiGLU block."""
+        total, gated = self.norm_swiglu(residual, norm, gate_up)
+        return Residual(total[None], self.linear_partials(gated, down))
+
     def local_attention(self, qkv: Tensor, heads: Heads, length: int, kept: slice) -> Tensor:
         """Unmasked attention within each run of `length` rows of QKV partials, for its `kept` rows."""
         positions = torch.arange(qkv.shape[1], device=qkv.device) % length

@@ -29,7 +29,7 @@ class Pieces:
     """Each runs part of a step, and returns what a wrong kernel would change. `size` is streams, or positions."""
 
     def __init__(self, model: Model, piece: str, size: int) -> None:
-        self.executor, self._model, self._size = Executor(model, min(size, 128), _CONTEXT, 10), model, size
+        self.executor, self._model, self._size = Executor(model, min(size, 256), _CONTEXT, 10), model, size
         self._noise = np.random.default_rng(0).standard_normal(model.config.patch_values, np.float32)
         self._is_prefill = piece == "prefill"
         starts = torch.arange(size, device=model.device) * _CONTEXT
@@ -95,6 +95,7 @@ class TileTrial:
         self.variants({})
         most_rows = max(rows for _, rows in self._ops.seen)  # A stack's last layer may have fewer.
         self.gemms = {gemm: operands for gemm, operands in self._ops.seen.items() if gemm[1] == most_rows}
+        self.last_layer = {gemm: operands for gemm, operands in self._ops.seen.items() if gemm not in self.gemms}
         self.defaults = {gemm: self._ops.tile(*operands) for gemm, operands in self.gemms.items()}
         if in_patch:
             self._run, self._pieces.executor.branch = self._pieces.patch, StreamBranch()

@@ -1,8 +1,9 @@
 """Searching for faster GEMM tiles on the card that is present."""
 
+import math
 import os
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from statistics import median
 from time import monotonic, perf_counter
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from triton import next_power_of_2
 
 from vox8.errors import LoadError
 from vox8.models.voxcpm2.config import Config
@@ -97,14 +99,26 @@ class _Climb:
         self.microseconds = trial.microseconds(self.best)
 
     def run(self, end: float) -> None:
-        trial, at_once = self._trial, 2 * min(16, os.cpu_count() or 1)
+        at_once = 2 * min(16, os.cpu_count() or 1)
         while monotonic() < end and (batch := list(islice(self._untried(), at_once))):
-            needs = {change: trial.variants(self.best | dict([change])) for change in batch}
-            wanted = dict.fromkeys([*trial.variants(self.best), *(each for need in needs.values() for each in need)])
-            failed = compile_errors(list(wanted), self._device)
-            for change, need in needs.items():
-                if failed.keys().isdisjoint(need) and monotonic() < end + 2:
-                    self._try(self.best | dict([change]))
+            self._try_all([dict([change]) for change in batch], end + 2)
+        self._try_all([self._for_the_last_layer()], math.inf)
+
+    def _for_the_last_layer(self) -> Tiles:
+        """The winners at its fewer rows. It is too small a share of the step to be timed tile by tile."""
+        winners, tiles = {name: tile for (name, _), tile in self.best.items()}, {}
+        for (name, rows), operands in self._trial.last_layer.items():
+            tile = winners[name]._replace(block_m=min(winners[name].block_m, max(16, next_power_of_2(rows))))
+            if rows > 1 and is_valid(tile, self._gpu, *operands):
+                tiles[name, rows] = tile
+        return tiles
+
+    def _try_all(self, changes: list[Tiles], end: float) -> None:
+        needs = [self._trial.variants(self.best | change) for change in changes]
+        failed = compile_errors(list(dict.fromkeys(chain(self._trial.variants(self.best), *needs))), self._device)
+        for change, need in zip(changes, needs, strict=True):
+            if failed.keys().isdisjoint(need) and monotonic() < end:
+                self._try(self.best | change)
 
     def _untried(self) -> Iterator[tuple[Gemm, Tile]]:
         """The GEMMs take turns. What won for the same weights at other row counts goes first."""
@@ -112,7 +126,8 @@ class _Climb:
         for gemm, operands in self._trial.gemms.items():
             winners = [tile for (name, _), tile in self._earlier.items() if name == gemm[0] and tile.block_m > 1]
             tiles = [tile for tile in winners if is_valid(tile, self._gpu, *operands)]
-            tiles += neighbours(self.best[gemm], self._gpu, *operands)
+            tiles += (near := neighbours(self.best[gemm], self._gpu, *operands))
+            tiles += [far for tile in near for far in neighbours(tile, self._gpu, *operands)]  # past a local optimum
             ranked += [(rank, gemm, tile) for rank, tile in enumerate(tiles)]
         for _, gemm, tile in sorted(ranked, key=lambda each: each[0]):
             if (gemm, tile) not in self._tried:

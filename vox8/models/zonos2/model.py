@@ -37,8 +37,7 @@ class Model:
             attended = ops.cached_attention(qkvg, weights.heads, entries, rows, layer.head_norm)
             residual, mlp = Residual(total[None], ops.linear_partials(attended, layer.out)), layer.mlp
             if isinstance(mlp, Dense):
-                total, gated = ops.norm_swiglu(residual, layer.mlp_norm, mlp.gate_up)
-                residual = Residual(total[None], ops.linear_partials(gated, mlp.down))
+                residual = ops.mlp(residual, layer.mlp_norm, mlp.gate_up, mlp.down)
                 continue
             total, normed = ops.add_and_norm(residual, layer.mlp_norm)
             route = ops.route(ops.linear_partials(normed, mlp.project), mlp.router, state, chosen[mlp.number][: len(x)])

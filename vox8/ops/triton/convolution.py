@@ -12,6 +12,7 @@ from vox8.ops.triton.launch import Launcher
 from vox8.ops.triton.pdl import ON_GPU, pdl_launch_dependents, pdl_wait, scheduling_fence, settled
 
 _FUSED_CHANNELS = 64  # past this, a separate GEMM is faster
+_MOST_RUNS = 9
 _RUN = tl.constexpr(4)  # outputs, a dilation apart, that share their taps' Snakes; `_depthwise` joins four
 
 
@@ -37,7 +38,7 @@ def _snake(x: tl.tensor, alphas: tl.tuple) -> tl.tensor:
 
 @triton.jit
 def _read(x: tl.tensor, past: tl.tensor, t: tl.tensor, c: tl.tensor, time: tl.tensor, channels: tl.tensor) -> tl.tensor:
-    """Executor `t` of the input, or of its history, which ends at `past`, where they are negative."""
+    """Steps `t` of the input, or of its history, which ends at `past`, where they are negative."""
     return tl.load(tl.where(t < 0, past, x) + (t * channels + c), (t < time) & (c < channels), 0.0)
 
 
@@ -64,7 +65,7 @@ def _windows(source: tl.tuple, first: tl.tensor, dilation: tl.tensor, COUNT: tl.
 
 @triton.jit
 def _depthwise(windows: tl.tuple, weights: tl.tuple) -> tl.tensor:
-    """The depthwise taps: [_RUN x lanes, channels]. A lane is a run of outputs that one thread holds."""
+    """The depthwise taps: [_RUN x lanes, channels]. A lane is the outputs that one thread makes, run after run."""
     TAPS: tl.constexpr = len(weights) - 1
     ys: tl.tuple = ()
     for output in tl.static_range(_RUN):
@@ -77,8 +78,28 @@ def _depthwise(windows: tl.tuple, weights: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def _lane_starts(lanes: tl.tensor, dilation: tl.tensor) -> tl.tensor:
-    return lanes + lanes // dilation * ((_RUN - 1) * dilation)
+def _next_run(
+    x: tl.tensor, first: tl.tensor, dilation: tl.tensor, c: tl.tensor, end: tl.tensor, channels: tl.tensor
+) -> tl.tuple:
+    """The input at a run's own steps, as it is stored."""
+    stored: tl.tuple = ()
+    for j in tl.static_range(_RUN):
+        t = first + j * dilation
+        stored += (tl.load(x + (t * channels + c), (t < end) & (c < channels), 0.0),)
+    return stored
+
+
+@triton.jit
+def _slid(windows: tl.tuple, stored: tl.tuple, source: tl.tuple) -> tl.tuple:
+    """The windows, and after them those of a run's own steps."""
+    for j in tl.static_range(_RUN):
+        windows += (_snake(_scaled(stored[j], 0, source[2]), source[3]),)
+    return windows
+
+
+@triton.jit
+def _lane_starts(lanes: tl.tensor, dilation: tl.tensor, runs: tl.tensor) -> tl.tensor:
+    return lanes + lanes // dilation * ((_RUN * runs - 1) * dilation)
 
 
 @triton.jit(do_not_specialize=["time", "dilation", "tiles"])
@@ -98,6 +119,7 @@ def _taps(
     dilation: tl.tensor,
     history_stride: tl.tensor,
     tiles: tl.tensor,
+    runs: tl.tensor,
     TAPS: tl.constexpr,
     LANES: tl.constexpr,
     CHANNELS: tl.constexpr,
@@ -133,17 +155,27 @@ def _taps(
         for tap in tl.static_range(TAPS):
             tl.store(out + ((row * time + t) * TAPS + tap) * channels + c, windows[tap], inside & (t < time))
     else:
-        first = _lane_starts(tile * LANES + tl.arange(0, LANES)[:, None], dilation) - history
-        t = _lane_starts(tile * LANES + i % LANES, dilation) + i // LANES * dilation
+        first = _lane_starts(tile * LANES + tl.arange(0, LANES)[:, None], dilation, runs)
+        t = _lane_starts(tile * LANES + i % LANES, dilation, runs) + i // LANES * dilation
         if w is not None:
-            shift, skipped = tl.load(bias + c, inside), tl.load(x + t * channels + c, inside & (t < time))
-        total = _snake(_depthwise(_windows(source, first, dilation, TAPS + _RUN - 1), tap_weights), alpha_after)
-        if w is not None:
-            total = tl.dot(settled(total.to(weights.dtype)), tl.trans(weights)) + shift + skipped
-        if SUMMED:
-            tl.store(out + row * time + t, tl.sum(tl.where(inside, total, 0.0), 1)[:, None], t < time)
-        else:
-            tl.store(out + (row * time + t) * channels + c, total, inside & (t < time))
+            shift = tl.load(bias + c, inside)
+        stored = _next_run(x, first, dilation, c, time, channels)
+        windows = _windows(source, first - history, dilation, TAPS - 1)
+        for run in range(1, runs + 1):
+            if w is not None:
+                skipped = tl.load(x + t * channels + c, inside & (t < time))
+            first += _RUN * dilation
+            upcoming = _next_run(x, first, dilation, c, tl.where(run < runs, time, 0), channels)
+            slid = _slid(windows, stored, source)
+            total = _snake(_depthwise(slid, tap_weights), alpha_after)
+            if w is not None:
+                total = tl.dot(settled(total.to(weights.dtype)), tl.trans(weights)) + shift + skipped
+            if SUMMED:
+                tl.store(out + row * time + t, tl.sum(tl.where(inside, total, 0.0), 1)[:, None], t < time)
+            else:
+                tl.store(out + (row * time + t) * channels + c, total, inside & (t < time))
+            windows, stored = slid[_RUN:], upcoming
+            t += _RUN * dilation
 
 
 def is_fused(conv: Convolution) -> bool:
@@ -160,16 +192,20 @@ def taps(launch: Launcher, x: Tensor, conv: Convolution, past: Tensor, future: T
     project, run = conv.project if is_fused(conv) else None, _RUN.value
     block = max(16, triton.next_power_of_2(channels if project or conv.summed else min(channels, 64)))
     lanes = max(4, 512 // block)
-    tiles = triton.cdiv(triton.cdiv(time, run * conv.dilation) * conv.dilation, lanes)
+    # Later runs reuse their lane's windows and weights, at half the instructions. That takes a long input, and many.
+    runs = 1 if conv.depthwise is None else max(1, min(_MOST_RUNS, time // 192, x.numel() // (20_000 * launch.gpu.sms)))
+    tiles = triton.cdiv(triton.cdiv(time, run * runs * conv.dilation) * conv.dilation, lanes)
     launch(
         _taps,
         (tiles + triton.cdiv(conv.history, run * lanes), triton.cdiv(channels, block), rows),
         *(x, past, future, conv.affine, conv.snake_before, conv.depthwise, conv.snake_after),
         *((project.weight, project.bias) if project else (None, None)),
-        *(out, time, channels, conv.dilation, past.stride(0), tiles),
+        *(out, time, channels, conv.dilation, past.stride(0), tiles, runs),
         TAPS=conv.taps,
         LANES=lanes,
         CHANNELS=block,
         SUMMED=conv.summed,
+        num_stages=1,
+        maxnreg=128 if runs > 1 and not project else None,
     )
     return out

@@ -33,6 +33,10 @@ class Tile(NamedTuple):
     tma: bool = False  # load the weights by TMA, so that other programs' loads need not queue behind them
     smem_kib: int = 0  # shared memory to reserve; see `Launcher`
     producer_smem_kib: int = 0  # the same, for the kernel that makes the input
+    producer_prefetch_kib: int = 0  # of the weights, which that kernel pulls into L2: without PDL, DRAM idles under it
+    tma_loop: bool = False  # selects `tma_gemm`, which alone reads the next two
+    extra_m: int = 0  # rows beyond `block_m`, so that a height which is no power of two can fill the SMs evenly
+    persistent: bool = False  # one program for each SM, which takes tile after tile
 
     def loops(self, k: int) -> bool:
         return self.block_k * self.split_k < k
@@ -181,10 +185,8 @@ def gemm(
         weight = weight.view(torch.int8)
     span = triton.cdiv(inputs, tile.split_k * tile.block_k) * tile.block_k
     ragged = len(weight) % tile.block_n != 0 or span * tile.split_k != inputs
-    use_tma = tile.tma and not gated and not ragged  # TMA takes whole, aligned descriptor of adjacent rows.
-    descriptor = (
-        TmaDescriptor(weight, [outputs, inputs], [inputs, 1], [tile.block_n, tile.block_k]) if use_tma else None
-    )
+    use_tma = tile.tma and not gated and not ragged  # TMA takes whole, aligned blocks of adjacent rows.
+    descriptor = TmaDescriptor.of(weight, [tile.block_n, tile.block_k]) if use_tma else None
     launch(
         _gemm,
         (triton.cdiv(rows, tile.block_m) * triton.cdiv(len(weight), tile.block_n), tile.split_k),

@@ -54,6 +54,10 @@ def max_registers(warps: int) -> int:
 class TmaDescriptor(TensorDescriptor):
     """A TMA tensor descriptor. Two are equal if one compiled kernel serves both."""
 
+    @classmethod
+    def of(cls, tensor: torch.Tensor, block_shape: list[int]) -> "TmaDescriptor":
+        return cls(tensor, list(tensor.shape), list(tensor.stride()), block_shape)
+
     def __hash__(self) -> int:
         return hash(self._kind())
 

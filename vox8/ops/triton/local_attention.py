@@ -8,8 +8,8 @@ from torch import Tensor
 from vox8.ops.operands import FP8, Heads
 from vox8.ops.triton.arithmetic import LOG2_E, divide
 from vox8.ops.triton.launch import Launcher, max_registers
-from vox8.ops.triton.norm import GemmInput, added, in_fp8_range, load_partials
-from vox8.ops.triton.pdl import pdl_launch_dependents, pdl_wait, scheduling_fence, settled
+from vox8.ops.triton.norm import NO_NEXT_GEMM, GemmInput, NextGemm, added, in_fp8_range, load_partials
+from vox8.ops.triton.pdl import pdl_launch_dependents, pdl_wait, prefetch_in_spare_programs, scheduling_fence, settled
 from vox8.ops.triton.rope import angles, load_halves, rotated
 
 
@@ -29,6 +29,8 @@ def _local(
     length: tl.tensor,
     first: tl.tensor,
     kept: tl.tensor,
+    prefetched: tl.tensor,
+    prefetched_bytes: tl.tensor,
     QUERIES: tl.constexpr,
     KEYS: tl.constexpr,
     DIM: tl.constexpr,
@@ -39,6 +41,10 @@ def _local(
 ) -> None:
     """One program takes `HEADS` query heads of one sequence, which share a key head."""
     pdl_launch_dependents(PDL)
+    if prefetched is not None:  # noqa: SIM102 - The outer test is made while compiling.
+        if tl.program_id(2) > 0:
+            prefetch_in_spare_programs(prefetched, prefetched_bytes)
+            return
     HALF: tl.constexpr = DIM // 2
     DTYPE: tl.constexpr = qkv.dtype.element_ty
     sequence, head = tl.program_id(1), tl.program_id(0) * HEADS
@@ -85,7 +91,13 @@ def _launch_shape(sequences: int) -> tuple[int, int]:
 
 
 def local_attention(
-    launch: Launcher, qkv: Tensor, heads: Heads, length: int, kept: slice, rounded: bool = False, smem_kib: int = 0
+    launch: Launcher,
+    qkv: Tensor,
+    heads: Heads,
+    length: int,
+    kept: slice,
+    rounded: bool = False,
+    next_gemm: NextGemm = NO_NEXT_GEMM,
 ) -> GemmInput:
     partials, rows, width = qkv.shape
     sequences, count, group = rows // length, kept.stop - kept.start, heads.queries // heads.keys
@@ -95,15 +107,15 @@ def local_attention(
     out = GemmInput(values, qkv.new_empty(len(values), dtype=torch.float32) if rounded else None)
     launch(
         _local,
-        (heads.queries // together, sequences),
-        *(qkv, heads.rope, *out, rows * width, length, kept.start, count),
+        next_gemm.grid(launch, heads.queries // together, sequences),
+        *(qkv, heads.rope, *out, rows * width, length, kept.start, count, *next_gemm.arguments),
         QUERIES=heads.queries,
         KEYS=heads.keys,
         DIM=heads.dim,
         SPAN=max(16, triton.next_power_of_2(length)),
         HEADS=together,
         PARTIALS=partials,
-        smem_kib=smem_kib,
+        smem_kib=next_gemm.smem_kib,
         num_warps=warps,
         maxnreg=max_registers(warps),
     )

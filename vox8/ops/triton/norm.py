@@ -10,9 +10,10 @@ from torch import Tensor
 from vox8.ops.operands import FP8, FP8_MAX, Norm, Residual
 from vox8.ops.triton.arithmetic import divide
 from vox8.ops.triton.launch import Launcher, max_registers
-from vox8.ops.triton.pdl import pdl_launch_dependents, pdl_wait
+from vox8.ops.triton.pdl import pdl_launch_dependents, pdl_wait, prefetch_in_spare_programs
 
 _FP8_MAX = tl.constexpr(FP8_MAX)
+_MANY_ROWS = 256
 
 
 class GemmInput(NamedTuple):
@@ -20,6 +21,24 @@ class GemmInput(NamedTuple):
 
     values: Tensor  # [rows x terms, width]
     scales: Tensor | None = None  # [rows x terms], with FP8 values
+
+
+class NextGemm(NamedTuple):
+    """What the kernel that makes a GEMM's input does for that GEMM's sake."""
+
+    smem_kib: int = 0  # to reserve; see `Launcher`
+    prefetched: Tensor | None = None  # bytes of its weights, to pull into L2
+
+    def grid(self, launch: Launcher, x: int, y: int) -> tuple[int, int, int]:
+        """The kernel's own programs, and then planes of spare ones that prefetch."""
+        return x, y, 1 if self.prefetched is None else 1 + triton.cdiv(launch.gpu.sms, x * y)
+
+    @property
+    def arguments(self) -> tuple[Tensor | None, int | None]:
+        return self.prefetched, None if self.prefetched is None else len(self.prefetched)
+
+
+NO_NEXT_GEMM = NextGemm()
 
 
 @triton.jit
@@ -70,6 +89,8 @@ def _add_norm_quantize(
     group_stride: tl.tensor,
     partial_stride: tl.tensor,
     eps: tl.tensor,
+    prefetched: tl.tensor,
+    prefetched_bytes: tl.tensor,
     WIDTH: tl.constexpr,
     BLOCK: tl.constexpr,
     PARTIALS: tl.constexpr,
@@ -77,6 +98,10 @@ def _add_norm_quantize(
     PDL: tl.constexpr,
 ) -> None:
     pdl_launch_dependents(PDL)
+    if prefetched is not None:  # noqa: SIM102 - The outer test is made while compiling.
+        if tl.program_id(2) > 0:
+            prefetch_in_spare_programs(prefetched, prefetched_bytes)
+            return
     row, columns = tl.program_id(1) * tl.num_programs(0) + tl.program_id(0), tl.arange(0, BLOCK)[None, :]
     if base.dtype.element_ty == tl.float32:  # As many of each part to a thread, so that none has to move.
         columns = tl.max_contiguous(columns, [1, 4])
@@ -118,13 +143,15 @@ def add_norm_quantize(
     dtype: torch.dtype,
     terms: int = 0,
     fixed_scale: Tensor | None = None,
-    smem_kib: int = 0,
+    next_gemm: NextGemm = NO_NEXT_GEMM,
     max_warps: int = 8,
 ) -> tuple[Tensor, GemmInput]:
     """The residual added up, and that normed (if `norm` is given) as so many FP8 `terms`, or with none as `dtype`."""
     base, update = residual
     rows, width = base.shape[0] * base.shape[1], base.shape[2]
-    total = None if update is None else base.new_empty(rows, width)
+    # With many rows, the residual's bytes are the cost. Beside FP8 inputs, rounding it to BF16 adds no error of note.
+    narrow = terms == 1 and rows > _MANY_ROWS
+    total = None if update is None else base.new_empty((rows, width), dtype=dtype if narrow else torch.float32)
     if terms:
         out = GemmInput(
             base.new_empty((rows * terms, width), dtype=FP8), base.new_empty(rows * terms, dtype=torch.float32)
@@ -133,16 +160,17 @@ def add_norm_quantize(
         out, fixed_scale = GemmInput(base.new_empty((rows, width), dtype=dtype)), None
     gains, eps = norm or (None, 0.0)
     block = triton.next_power_of_2(width)
-    warps = max(1, min(max_warps, block // (128 if rows <= 256 else 256)))
+    warps = max(1, min(max_warps, block // (128 if rows <= _MANY_ROWS else 256)))
     launch(
         _add_norm_quantize,
-        (base.shape[1], base.shape[0]),
+        next_gemm.grid(launch, base.shape[1], base.shape[0]),
         *(base, update, total, gains, *out, fixed_scale, base.stride(0), rows * width, eps),
+        *next_gemm.arguments,
         WIDTH=width,
         BLOCK=block,
         PARTIALS=0 if update is None else len(update),
         TERMS=terms,
-        smem_kib=smem_kib,
+        smem_kib=next_gemm.smem_kib,
         num_warps=warps,
         maxnreg=max_registers(warps),
     )

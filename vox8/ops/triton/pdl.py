@@ -5,6 +5,7 @@ import triton.language as tl
 
 # The interpreter runs no assembly.
 ON_GPU = tl.constexpr(not triton.knobs.runtime.interpret)
+_PREFETCH_STRIDE = tl.constexpr(64)  # bytes
 
 
 # Written out, because Triton 3.4's own wrappers of these two instructions do not compile.
@@ -55,3 +56,15 @@ def prefetch(at: tl.tensor, size: tl.tensor) -> None:
         is_pure=False,
         pack=1,
     )
+
+
+@triton.jit
+def prefetch_in_spare_programs(at: tl.tensor, size: tl.tensor) -> None:
+    """Pulls `size` bytes into L2, on any GPU. The programs past the grid's first plane divide them."""
+    plane = tl.num_programs(0) * tl.num_programs(1)
+    program = (tl.program_id(2) - 1) * plane + tl.program_id(1) * tl.num_programs(0) + tl.program_id(0)
+    SHARE: tl.constexpr = 256 * _PREFETCH_STRIDE
+    for start in range(program * SHARE, size, (tl.num_programs(2) - 1) * plane * SHARE):
+        lines = at + tl.minimum(start + tl.arange(0, 256) * _PREFETCH_STRIDE, size - 1)
+        if ON_GPU:
+            tl.inline_asm_elementwise("prefetch.global.L2 [$1]; // $0", "=r,l", [lines], tl.int32, False, 1)

@@ -33,6 +33,8 @@ def neighbours(tile: Tile, gpu: GpuInfo, role: Role, rows: int, linear: Linear) 
 
 def _changes(tile: Tile, gpu: GpuInfo, rows: int, linear: Linear) -> Iterator[Tile]:
     yield tile._replace(fuse_norm=not tile.fuse_norm)
+    if not gpu.has_pdl:  # A small L2 holds only a part of the weights.
+        yield from (tile._replace(producer_prefetch_kib=linear.weight.nbytes * part // 4096) for part in (4, 2, 1, 0))
     for scaling in _SCALINGS:
         for sign in (-1, 1):
             scaled = {name: int(getattr(tile, name) * 2.0 ** (sign * power)) for name, power in scaling.items()}
