@@ -30,11 +30,12 @@ from benchmarks import (
 )
 from benchmarks.as_card import CARDS
 from benchmarks.full_size import write_random_model
-from benchmarks.work import STREAMS, Figures
+from benchmarks.work import Figures
 
 Result = TypeVar("Result")
 Results = AsyncIterator[tuple[str, Figures]]
 
+_MATRIX_SLOTS = 128  # for each of its three engines
 _PEERS = {"voxcpm, compiled": "upstream", "nano-vllm-voxcpm": "nanovllm"}
 
 
@@ -55,7 +56,7 @@ async def peers(model: Path) -> Results:
 
 
 async def one_stream(model: Path) -> Results:
-    async for figures in served.defaults(model):
+    async for figures in served.few_slots(model):
         yield "vox8", figures
     yield "vox8", served.peak_allocation(model)
     yield "vox8 BF16", await served.precision(model, "quantization:none")
@@ -81,7 +82,7 @@ async def tuning(model: Path) -> Results:
 
 
 async def interfaces(model: Path) -> Results:
-    yield "matrix", _apart(matrix.measure, model, max(STREAMS), list(matrix.WORK))
+    yield "matrix", _apart(matrix.measure, model, _MATRIX_SLOTS, list(matrix.WORK))
 
 
 async def agent_fronts(model: Path) -> Results:

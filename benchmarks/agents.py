@@ -5,7 +5,6 @@ import contextlib
 import http.client
 import json
 import random
-import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,7 +18,8 @@ from websockets.asyncio.client import ClientConnection, connect
 from wyoming.event import Eventable, async_read_event, async_write_event
 from wyoming.tts import Synthesize, SynthesizeChunk, SynthesizeStart, SynthesizeStop
 
-from benchmarks.client import listening
+from benchmarks.client import free_port, listening
+from benchmarks.interfaces import ELEVENLABS
 from benchmarks.random_whisper import write_random_whisper
 from benchmarks.work import PATCHES, Figures, sentences
 from vox8.eval.speed import TEXT
@@ -29,9 +29,9 @@ CALLERS = 32
 
 _VOICE = DEMO_FOLDER / "voices" / "woman.wav"
 _ROUNDS, _SHORT_PATCHES = 40, 6
-_TURNS, _SENTENCES, _WORDS = 3, 2, 12  # A caller's replies, each of sentences that are flushed one by one.
+_TURNS, _SENTENCES, _WORDS = 2, 2, 12  # A caller's replies, each of sentences that are flushed one by one.
 _BYTES_A_SECOND = 96_000
-_ELEVENLABS = "/v1/text-to-speech/default/{}?output_format=pcm_48000"
+_elevenlabs_path = partial(ELEVENLABS.format, "default")
 
 
 @contextlib.contextmanager
@@ -44,8 +44,7 @@ def _server(model: Path, *flags: str) -> Iterator[str]:
 
 async def added_first_audio(model: Path) -> Figures:
     """The fronts take turns. Each has its connection open before its clock starts, and gives 48 kHz PCM."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     with _server(model, "--max-steps", str(_SHORT_PATCHES), "--wyoming-port", str(port)) as address:
         await _wait_for_the_aligner(address)
         own = partial(_post, address, "/v1/audio/speech", model="vox8", input=TEXT, response_format="pcm_s16le")
@@ -55,8 +54,8 @@ async def added_first_audio(model: Path) -> Figures:
             "plain HTTP": own,
             "SSE with word times": partial(own, stream_format="sse", timestamps="word"),
             "WebSocket with word times": partial(_first_of_a_turn, address),
-            "ElevenLabs stream": partial(_post, address, _ELEVENLABS.format("stream"), text=TEXT),
-            "ElevenLabs timestamps": partial(_post, address, _ELEVENLABS.format("stream/with-timestamps"), text=TEXT),
+            "ElevenLabs stream": partial(_post, address, _elevenlabs_path("stream"), text=TEXT),
+            "ElevenLabs timestamps": partial(_post, address, _elevenlabs_path("stream/with-timestamps"), text=TEXT),
             "ElevenLabs stream-input": partial(_elevenlabs, address, "stream-input", one),
             "ElevenLabs multi-stream-input": partial(_elevenlabs, address, "multi-stream-input", many),
             "Wyoming whole": partial(_wyoming, port, Synthesize(TEXT)),
@@ -85,7 +84,7 @@ async def _post(address: str, path: str, **fields: str) -> float:
 
 
 async def _elevenlabs(address: str, route: str, messages: list[dict[str, Any]]) -> float:
-    async with connect(f"ws://{address}{_ELEVENLABS.format(route)}", proxy=None, max_size=None) as client:
+    async with connect(f"ws://{address}{_elevenlabs_path(route)}", proxy=None, max_size=None) as client:
         start = perf_counter()
         for message in messages:
             await client.send(json.dumps(message))
@@ -198,17 +197,18 @@ async def _crowd(address: str, timestamps: str | None, paced: bool) -> list[_Hea
 
 def _lateness(turns: list[_Heard], prefix: str) -> Figures:
     """For a player that starts at the first audio. Random weights place words anywhere, so they are spread evenly."""
-    words, later = [], []
+    late, after_end, later = [], [], []
     for turn in turns:
         for number, segment in enumerate(turn.segments):
-            starts = np.linspace(segment["start"], segment["end"], len(segment["words"]), endpoint=False)
-            words += list(segment["arrival"] - turn.first - starts)
-            later += words[-len(starts) :] if number else []
+            edges = np.linspace(segment["start"], segment["end"], len(segment["words"]) + 1)
+            passed = list(segment["arrival"] - turn.first > edges)
+            late, after_end, later = late + passed[:-1], after_end + passed[1:], later + passed[:-1] * bool(number)
     estimated = [segment["estimated"] for turn in turns for segment in turn.segments]
     return {
         **_percentiles(f"{prefix}first times after first audio", [t.segments[0]["arrival"] - t.first for t in turns]),
-        f"{prefix}late words a turn": np.greater(words, 0).sum() / len(turns),
-        f"{prefix}late words after the first segment, %": np.greater(later, 0).mean() * 100,
+        f"{prefix}words a turn that start before their time comes": sum(late) / len(turns),
+        f"{prefix}words a turn that end before their time comes": sum(after_end) / len(turns),
+        f"{prefix}late words after the first segment, %": np.mean(later) * 100,
         f"{prefix}estimated segments, %": np.mean(estimated) * 100,
     }
 

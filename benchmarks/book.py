@@ -16,7 +16,7 @@ from vox8.loading.folder import DEMO_FOLDER
 
 _STEPS = 75  # Random weights never stop, so this ends each passage about where its 24 words would.
 _SENTENCES_A_PARAGRAPH = 2
-_SLOTS = "128"  # the default on an H100
+_SLOTS = "192"  # the default on an H100
 
 
 def write_book(path: Path, hours: float, chapters: int) -> Path:

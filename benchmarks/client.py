@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import re
+import socket
 import subprocess
 import sys
 import tempfile
@@ -73,6 +74,11 @@ class Backend:
 def tts_request(text: str, params: Mapping[str, object]) -> "wire.TTSRequest":
     chosen = {"voice": "random", "max_steps": PATCHES, **params}
     return wire.TTSRequest(text=text, params={name: str(value) for name, value in chosen.items()})
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ import itertools
 import random
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -16,7 +16,7 @@ from unittest import mock
 import numpy as np
 import soundfile
 
-from benchmarks.interfaces import CODECS, Interface, Options, in_python, served_interfaces
+from benchmarks.interfaces import CODECS, VOICE_ONLY, Interface, Options, in_python, served_interfaces
 from benchmarks.work import Figures, sentences
 from vox8.audio.pcm import Samples
 from vox8.engine.engine import Engine
@@ -24,6 +24,8 @@ from vox8.loading.folder import DEMO_FOLDER
 from vox8.models.interface import Runner
 
 _NEW_CLIP = "a new clip"
+_STEPS = 8, 32, 75  # Each is a setting of one saved voice, which all three engines cache while warming up.
+_COMPRESSED, _COMMANDS = tuple(f"HTTP {name}" for name in CODECS), ("CLI", "CLI book")
 _REPEAT_SECONDS, _MOST_REPEATS = 0.25, 5  # Work is repeated until either is reached, and the median counts.
 _CHINESE = (
     "清晨的雾还没有散去，渔船已经一条接一条地离开了港口，老人站在堤岸上，看着它们慢慢变成远处的小点。"
@@ -39,7 +41,10 @@ class Work:
     texts: Sequence[str]  # one for each caller
     steps: int
     options: Options = field(default_factory=dict)  # The voice is a cached 10 s clip, unless they name another.
-    skipped: Sequence[str] = tuple(f"HTTP {name}" for name in CODECS)  # interfaces
+    skipped: Sequence[str] = (*_COMPRESSED, *_COMMANDS)  # interfaces
+
+    def takes(self, interface: str) -> bool:
+        return interface not in self.skipped and not (self.options and interface in VOICE_ONLY)
 
     @property
     def delays(self) -> list[float]:
@@ -52,26 +57,24 @@ def _passage(segments: int, seed: int) -> list[str]:
     return [" ".join(sentences(segments, 24, seed))]
 
 
-def _crowd(callers: int, **rest: Any) -> Work:
-    return Work(sentences(callers, 13, callers), 32, {"voice": "random"}, **rest)
-
-
 _SENTENCE = sentences(1, 13, 101)
-_NOT_FOR_CROWDS = ("CLI", *Work.skipped)
 WORK = {
-    "two words": Work(["Good morning."], 8, skipped=()),
-    "a sentence, no voice": Work(_SENTENCE, 32, {"voice": "random"}, skipped=()),
+    "two words": Work(["Good morning."], 8, skipped=["CLI book"]),
+    "a sentence": Work(_SENTENCE, 32, skipped=["CLI book"]),
+    "a sentence, no voice": Work(_SENTENCE, 32, {"voice": "random"}),
     "a sentence, a new clip": Work(_SENTENCE, 32, {"voice": _NEW_CLIP}),
     "a sentence, a new designed voice": Work(_SENTENCE, 32, {"voice": "default", "instructions": "An old man, slow"}),
-    "a paragraph": Work(_passage(3, 102), 75, skipped=()),
+    "a paragraph": Work(_passage(3, 202), 75, skipped=["CLI book"]),
     "a paragraph in Chinese": Work([_CHINESE], 75),
-    "a paragraph at speed 1.25": Work(_passage(3, 103), 75, {"speed": 1.25}),
-    "a chapter": Work(_passage(50, 104), 75, skipped=()),
-    "8 callers": _crowd(8, skipped=_NOT_FOR_CROWDS),
-    "32 callers": _crowd(32, skipped=("CLI",)),
-    "128 callers": _crowd(128, skipped=_NOT_FOR_CROWDS),
+    "a paragraph at speed 1.25": Work(_passage(3, 203), 75, {"speed": 1.25}),
+    "a chapter": Work(_passage(50, 204), 75, skipped=()),
+    "8 callers": Work(sentences(8, 13, 205), 32),
+    "32 callers": Work(sentences(32, 13, 206), 32, skipped=_COMMANDS),
+    "128 callers": Work(sentences(128, 13, 207), 32),
     "ten chapters": Work(
-        _passage(500, 105), 75, skipped=(*_NOT_FOR_CROWDS, "gRPC streamed", "HTTP pcm", "SSE", "WebSocket")
+        _passage(500, 208),
+        75,
+        skipped=(*_COMPRESSED, *_COMMANDS, *VOICE_ONLY, "gRPC streamed", "HTTP pcm", "SSE", "WebSocket"),
     ),
 }
 
@@ -88,11 +91,14 @@ class Matrix:
         """The servers behind `interfaces` must share the engine's voice library."""
         self._engine, self._interfaces = engine, {"Python": partial(in_python, engine), **interfaces}
         self._clips = _new_clips(engine.voices.folder)
-        self._cached = next(self._clips)
+        clip = (engine.voices.folder / f"{next(self._clips)}.wav").read_bytes()
+        for steps in _STEPS:
+            engine.voices.add(f"{steps}-steps", clip, settings={"max_steps": steps}, replace=True)
 
     async def warm_up(self) -> None:
-        for interface in self._interfaces.values():
-            await self._once(interface, WORK["two words"])
+        for label, interface in self._interfaces.items():
+            for steps in _STEPS if label in ("Python", "gRPC streamed", "HTTP wav") else _STEPS[:1]:
+                await self._once(interface, replace(WORK["two words"], steps=steps))
 
     async def row(self, name: str) -> Figures:
         """Milliseconds from the first caller's request to the last audio."""
@@ -107,7 +113,7 @@ class Matrix:
         alone = partial(self._engine.scheduler.run_on_device, partial(_model_alone, runner, stages, work.delays))
         timers = {"model alone": partial(asyncio.to_thread, alone)}
         for label, interface in self._interfaces.items():
-            if label not in work.skipped:
+            if work.takes(label):
                 timers[label] = partial(self._once, interface, work)
         figures = {}
         for label, timer in timers.items():
@@ -118,7 +124,7 @@ class Matrix:
         return figures
 
     async def _once(self, interface: Interface, work: Work) -> float:
-        options = {"voice": self._cached, "max_steps": work.steps, **work.options}
+        options = {"voice": f"{work.steps}-steps", "max_steps": work.steps, **work.options}
         if options["voice"] == _NEW_CLIP:
             options["voice"] = next(self._clips)
 

@@ -23,7 +23,8 @@ from vox8.loading.folder import DEMO_FOLDER
 Call = Callable[..., Awaitable[Timing]]
 
 _SEGMENT_PATCHES = 75  # Each of a chapter's sentences is a segment, which this makes 12 s long.
-_CROWDS, _CROWD_SECONDS = (500, 600, 700, 800, 900, 1000), 6
+_CROWDS, _CROWD_SECONDS = (800, 900, 950, 1000), 12
+_CALLERS = 256
 
 
 @contextmanager
@@ -116,8 +117,8 @@ async def throughput(server: Backend) -> Figures:
 
     start = perf_counter()
     end = start + _CROWD_SECONDS
-    await asyncio.gather(*(caller() for _ in range(192)))
-    return {"192 callers in a cached voice, audio s/s": sum(made) / (perf_counter() - start)}
+    await asyncio.gather(*(caller() for _ in range(_CALLERS)))
+    return {f"{_CALLERS} callers in a cached voice, audio s/s": sum(made) / (perf_counter() - start)}
 
 
 async def crowds(server: Backend) -> Figures:

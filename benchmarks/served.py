@@ -29,13 +29,13 @@ with vox8.Engine(sys.argv[1], slots=1) as engine:
 """
 
 
-async def defaults(model: Path) -> AsyncIterator[Figures]:
-    """With no option set, first with an empty kernel cache and then with the one that the first start left."""
+async def few_slots(model: Path) -> AsyncIterator[Figures]:
+    """With a small card's slots: first with an empty kernel cache, then with the one that the first start left."""
     with tempfile.TemporaryDirectory() as folder:
         idle = card_memory()
-        async with backend(model, TRITON_CACHE_DIR=folder) as server:
+        async with backend(model, "slots:8", TRITON_CACHE_DIR=folder) as server:
             yield {"ready cold, s": server.ready}
-        async with backend(model, f"clip_dirs:{folder}", TRITON_CACHE_DIR=folder) as server:
+        async with backend(model, "slots:8", f"clip_dirs:{folder}", TRITON_CACHE_DIR=folder) as server:
             streamed, whole = await typical(server.stream), await typical(server.whole)
             yield {"ready warm, s": server.ready, "one stream, ms": streamed.total * 1e3}
             yield {"one whole request, ms": whole.total * 1e3, "first audio, ms": streamed.first * 1e3}
@@ -56,7 +56,7 @@ def peak_allocation(model: Path) -> Figures:
 
 
 async def many_streams(model: Path) -> AsyncIterator[Figures]:
-    async with backend(model, f"slots:{max(STREAMS)}") as server:
+    async with backend(model) as server:
         stall = 0.0
         for streams in sorted((*STREAMS, 3, 20, 50, 100)):  # The extra ones fall between two graphs' sizes.
             bursts = [await server.burst(streams) for _ in range(4)][1:]
@@ -118,7 +118,9 @@ async def _cloning(server: Backend, folder: Path) -> Figures:
 
 def _over_http(model: Path, kernel_cache: str) -> Figures:
     body = json.dumps({"input": TEXT, "voice": "random", "max_steps": PATCHES}).encode()
-    with listening("serve", "--model", str(model), "--port", "0", TRITON_CACHE_DIR=kernel_cache) as address:
+    with listening(
+        "serve", "--model", str(model), "--port", "0", "--slots", "8", TRITON_CACHE_DIR=kernel_cache
+    ) as address:
         connection = http.client.HTTPConnection(address)
 
         def post(route: str) -> tuple[float, float]:
