@@ -5,7 +5,7 @@ import itertools
 import random
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -98,7 +98,7 @@ class Matrix:
     async def warm_up(self) -> None:
         for label, interface in self._interfaces.items():
             for steps in _STEPS if label in ("Python", "gRPC streamed", "HTTP wav") else _STEPS[:1]:
-                await self._once(interface, replace(WORK["two words"], steps=steps))
+                await self._once(interface, Work(_passage(1, 200), steps))
 
     async def row(self, name: str) -> Figures:
         """Milliseconds from the first caller's request to the last audio."""
