@@ -43,7 +43,7 @@ class HummingRunner:
     def __init__(self, folder, slots, **info):
         self.info = replace(RunnerInfo("voxcpm2", folder, RATE, 0.16, 16000, "hum-1", slots, "cpu", "fake"), **info)
         self.takes, self.clips, self.faults = [], [], {}
-        self.executor = self.widest = 0
+        self.steps = self.widest = 0
         self.step_seconds = 0.0
         self.running = threading.Event()
         self.running.set()
@@ -65,7 +65,7 @@ class HummingRunner:
     def step(self, slots):
         self.running.wait()
         time.sleep(self.step_seconds)
-        self.executor, self.widest = self.executor + 1, max(self.widest, len(slots))
+        self.steps, self.widest = self.steps + 1, max(self.widest, len(slots))
         outputs = [next(self._slots[slot], StepOutput(np.zeros(0, np.float32))) for slot in slots]
         return lambda: outputs
 

@@ -81,16 +81,31 @@ def test_a_chapter_does_not_starve_a_newcomer(humming, clip):
     assert isinstance(reading.exception(), Cancelled)
 
 
+def test_a_reader_that_finds_new_audio_at_every_look_still_gets_long_chunks(humming, clip):
+    """As on a host so busy that sending a chunk takes a whole step. A chunk for each step would keep it that busy."""
+    engine, allowed = humming(), threading.Semaphore(0)
+    engine.scheduler.clock, step = lambda: 0.0, engine.runner.step
+    engine.runner.step = lambda slots: allowed.acquire(timeout=20) and step(slots)
+    pipeline, sizes = engine.say(SENTENCE, voice=clip, max_steps=30)._pipeline, []
+    [job] = pipeline.request.jobs
+    for patches in range(1, 31):
+        allowed.release()
+        wait_until(lambda patches=patches: job.made == patches * PATCH)
+        while (chunk := pipeline.read()) is not None:
+            sizes.append(len(chunk) // PATCH)
+    assert sizes[0] == 1 and sum(sizes) >= 20 and len(sizes) < 10
+
+
 def test_cancelling_drops_the_queued_segments(humming, clip):
     engine = humming()
     chunks = iter(speech := engine.say(" ".join(chapter(500)), voice=clip))
     next(chunks), next(chunks)
     speech.close()
-    steps = engine.runner.executor
+    steps = engine.runner.steps
     with pytest.raises(Cancelled):
         next(chunks)
     wait_until(lambda: engine.scheduler.stats() == (0, 0, 0))
-    assert engine.runner.executor <= steps + 2 and len(engine.runner.takes) <= 10
+    assert engine.runner.steps <= steps + 2 and len(engine.runner.takes) <= 10
 
 
 def test_a_full_queue_is_told_before_a_clip_is_encoded_and_a_refusal_holds_no_place(humming):
@@ -118,7 +133,7 @@ def test_a_listener_who_falls_behind_catches_up_in_few_chunks_while_the_take_goe
     chunks = iter(engine.say(SENTENCE, voice="random", max_steps=32, seed=0))
     heard = [next(chunks)]
     turns.release(20)
-    wait_until(lambda: runner.executor == 22)
+    wait_until(lambda: runner.steps == 22)
     heard.append(next(chunks))
     turns.release(100)
     assert [len(chunk) for chunk in heard] == [PATCH, 10 * PATCH]

@@ -29,6 +29,7 @@ class RequestState:
     started: bool = False
     has_audio: bool = False
     unannounced: float = 0.0  # audio made since its reader was last woken
+    due: bool = False  # Its reader is to pass on what has been made, and then to clear this.
     closed: bool = False
 
     @property

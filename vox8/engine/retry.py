@@ -66,7 +66,10 @@ class SegmentRetry:
         if self._job.ended:
             return self._judge(plausible)
         if self.state is SegmentState.STREAMING:
-            self._collect(len(self._job.chunks))
+            # A reader that took whatever it found would, when the host is behind, pay for a chunk at every step.
+            if self._request.due:
+                self._request.due = False
+                self._collect(len(self._job.chunks))
             return self._release()
         while self._job.chunks and not may_hold:
             self._collect(1)

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from time import monotonic
 from typing import Any, NamedTuple, TypeVar
@@ -176,7 +176,7 @@ class Scheduler:
             ):
                 return
             task = self._tasks.popleft()
-            Wakeup.raise_all(request.wakeup for request in self._requests if request.unannounced)
+            _announce([request for request in self._requests if request.unannounced])
         try:
             task.future.set_result(task.work())
         except Exception as error:
@@ -254,9 +254,7 @@ class Scheduler:
                 if job.ended or request.has_audio != had_audio:
                     awake.add(request)
             awake.update(request for request in self._requests if self._is_due(request, now))
-            for request in awake:
-                request.unannounced = 0.0
-        Wakeup.raise_all(request.wakeup for request in awake)
+        _announce(awake)
         # The host's own measure would include prefills, and its own delays.
         for rows, seconds in self._timed.decode_times() if self._timed else [(len(outputs), self._step_seconds)]:
             self._policy.times.record(rows, seconds)
@@ -269,6 +267,12 @@ class Scheduler:
         if lead < _LOW_LEAD_SECONDS:
             return any(job.chunks for job in request.jobs)
         return request.unannounced >= min(BACKLOG_SECONDS, lead)
+
+
+def _announce(requests: Collection[RequestState]) -> None:
+    for request in requests:
+        request.unannounced, request.due = 0.0, True
+    Wakeup.raise_all(request.wakeup for request in requests)
 
 
 def _append(job: Job, output: StepOutput) -> None:

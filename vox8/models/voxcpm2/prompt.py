@@ -63,9 +63,10 @@ class PromptBuilder:
             (segment.transcript if continued else "") + (f"({segment.style})" if segment.style else "") + segment.text
         )
         try:
-            tokens = [*self.token_ids(text), SPEECH_START]
+            text_ids = self.token_ids(text)
         except TypeError:
             raise InvalidInput("the text is not valid Unicode") from None
+        tokens = [*text_ids, SPEECH_START]
         reference = self._clip(segment, "reference") if mode in ("reference", "both") else None
         tail = self._clip(segment, "continuation") if continued else None
         if reference is not None:
@@ -73,7 +74,8 @@ class PromptBuilder:
         if tail is not None:
             tokens += [AUDIO] * len(tail)
 
-        spoken, room = len(self.token_ids(segment.text)), self._context - len(tokens)
+        spoken = len(text_ids if text == segment.text else self.token_ids(segment.text))
+        room = self._context - len(tokens)
         cap = options.runaway_patches(expected_seconds(segment.text), spoken, self._patch_seconds)
         needed = min(cap, _ENOUGH_PATCHES, self._context // 2)
         if segment.largest_text:

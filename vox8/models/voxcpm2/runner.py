@@ -119,16 +119,17 @@ class VoxCPM2Runner(BatchedRunner[_Progress]):
         def read() -> list[StepOutput]:
             # Each numpy call on a row would give up the GIL, and then wait to get it back from the event loop.
             results = wait()
-            rows = zip(results, np.isfinite(results.sum(1)).tolist(), launched, strict=True)
-            return [_output(row, *each)._replace(finite=finite) if each else NO_OUTPUT for row, finite, each in rows]
+            stops, finite = (results[:, -1] > 0).tolist(), np.isfinite(results.sum(1)).tolist()
+            rows = zip(results[:, :-1], stops, finite, strict=True)
+            return [_output(*row, *each) if each else NO_OUTPUT for row, each in zip(rows, launched, strict=True)]
 
         return read
 
 
-def _output(result: Samples, prompt: Prompt, patches: int) -> StepOutput:
-    samples = np.frombuffer(bytearray(result[:-1].data), np.float32)  # A view would keep the whole batch alive.
-    if result[-1] > 0 and patches >= _FEWEST_PATCHES:
-        return StepOutput(samples, "done")
+def _output(row: Samples, stops: bool, finite: bool, prompt: Prompt, patches: int) -> StepOutput:
+    samples = np.frombuffer(bytearray(row.data), np.float32)  # A view would keep the whole batch alive.
+    if stops and patches >= _FEWEST_PATCHES:
+        return StepOutput(samples, "done", finite)
     if patches == prompt.limit:
-        return StepOutput(samples, "done" if prompt.cut_by_caller else "runaway")
-    return StepOutput(samples)
+        return StepOutput(samples, "done" if prompt.cut_by_caller else "runaway", finite)
+    return StepOutput(samples, None, finite)
