@@ -112,7 +112,8 @@ async def _elevenlabs_socket(address: str, text: str, options: Options) -> Piece
         async for frame in socket:
             if '"error"' in frame[:200]:
                 raise RuntimeError(frame)
-            yield frame
+            if frame.startswith('{"audio": "'):  # Word times follow the audio, and have a part of their own.
+                yield frame
 
 
 async def _wyoming(port: int, text: str, options: Options) -> Pieces:

@@ -128,14 +128,14 @@ class Matrix:
         if options["voice"] == _NEW_CLIP:
             options["voice"] = next(self._clips)
 
-        async def call(text: str, delay: float) -> None:
+        async def last_audio(text: str, delay: float) -> float:
             await asyncio.sleep(delay)
-            if not sum([1 async for _ in interface(text, options)]):
+            if not (arrivals := [perf_counter() async for _ in interface(text, options)]):
                 raise RuntimeError("no audio came")
+            return arrivals[-1]
 
         start = perf_counter()
-        await asyncio.gather(*map(call, work.texts, work.delays))
-        return perf_counter() - start
+        return max(await asyncio.gather(*map(last_audio, work.texts, work.delays))) - start
 
 
 def _model_alone(runner: Runner, stages: Sequence[_Stage], delays: Sequence[float]) -> float:
