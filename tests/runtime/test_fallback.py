@@ -1,5 +1,7 @@
 """The ladder of paths, with a pretended card."""
 
+from subprocess import CalledProcessError
+
 import pytest
 import torch
 
@@ -45,6 +47,11 @@ def test_with_no_kernels_left_the_path_is_plain_and_the_first_reason_is_kept(cli
     built, path, reason, tried = climb(capability, RuntimeError("no C\ncompiler"), RuntimeError("again"))
     assert (built, path, len(tried)) == (None, PLAIN, attempts)
     assert reason.endswith("no C compiler")
+
+
+def test_a_failed_compiler_is_named_without_its_arguments(climb):
+    reason = climb(86, CalledProcessError(1, ["gcc", *["-I/a/long/path"] * 40]))[2]
+    assert reason == "the tuned path failed: the compiler gcc exited with status 1"
 
 
 def test_running_out_of_memory_is_not_a_reason_to_fall_back(climb):

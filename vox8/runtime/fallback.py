@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from subprocess import CalledProcessError
 from typing import TYPE_CHECKING, TypeVar
 
 import torch
@@ -54,5 +55,7 @@ def attempt(
     except Exception as error:  # Compilers, drivers, libraries and graph capture fail in many ways.
         log.debug("a path failed", exc_info=True)
         failure = " ".join(str(error).split())[-300:]
+        if isinstance(error, CalledProcessError):  # Its message is the whole command line.
+            failure = f"the compiler {error.cmd[0]} exited with status {error.returncode}"
     gc.collect()
     return None, failure
