@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.fronts.rig import decode
 from vox8.audio import compress
-from vox8.audio.encode import FORMATS, Encoder
+from vox8.audio.encode import FILE_FORMATS, FORMATS, Encoder
 from vox8.loading.folder import DEMO_FOLDER
 
 IN_PIECES = [name for name, each in FORMATS.items() if each.in_pieces]
@@ -29,11 +29,11 @@ def speech(rate):
 
 
 def in_one_piece(name):
-    return FORMATS[name]._replace(codec=FORMATS[name].codec._replace(in_pieces=False))
+    return FILE_FORMATS[name]._replace(codec=FILE_FORMATS[name].codec._replace(in_pieces=False))
 
 
 @pytest.mark.parametrize("rate", [8000, 16000, 24000, 48000])
-@pytest.mark.parametrize("name", IN_PIECES)
+@pytest.mark.parametrize("name", ["mp3", "opus"])
 def test_no_stretch_is_noisier_than_in_one_piece(name, rate):
     samples = speech(rate)
 
@@ -46,7 +46,25 @@ def test_no_stretch_is_noisier_than_in_one_piece(name, rate):
     assert (noise(FORMATS[name]) / noise(in_one_piece(name))).max() < 2
 
 
-@pytest.mark.parametrize("name", IN_PIECES)
+@pytest.mark.parametrize("rate", [8000, 24000, 48000])
+@pytest.mark.parametrize("name", ["aac", "m4a"])
+def test_aac_has_the_noise_and_the_length_of_one_piece(name, rate):
+    """By ranks, as its rate control is chaotic: a shift of one sample changes some frames' noise by over 20 dB."""
+    samples = speech(rate)
+    frames = samples[: len(samples) // 1024 * 1024].reshape(-1, 1024)
+
+    def measure(audio_format):
+        decoded = decode(audio_format.encode([samples], rate))[0]
+        heard = decoded[1024 * (name == "aac") :][: frames.size]  # ADTS cannot mark the frame that primes the codec.
+        return len(decoded), np.percentile(((heard.reshape(frames.shape) - frames) ** 2).mean(1), [90, 100])
+
+    (length, noise), (whole_length, whole_noise) = measure(FILE_FORMATS[name]), measure(in_one_piece(name))
+    assert length == whole_length
+    assert whole_noise.max() < samples.var() / 10
+    assert (noise < 2 * whole_noise).all()
+
+
+@pytest.mark.parametrize("name", ["mp3", "opus"])
 def test_a_file_keeps_its_length_wherever_it_ends_around_a_seam(name):
     samples, frame = speech(48000), {"mp3": 1152, "opus": 960}[name]
     for frames in [PIECE - 16, *range(PIECE - 2, PIECE + 1), PIECE + 4, 2 * PIECE]:

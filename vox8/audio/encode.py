@@ -17,7 +17,7 @@ _UNKNOWN_SIZE = 0xFFFFFFFF  # what players take for "until the stream ends"
 # Without its bit reservoir, an mp3 frame does not lean on the bytes of those before it.
 _MP3 = Codec("mp3", "libmp3lame", 128_000, {"compression_level": "7", "reservoir": "0"}, in_pieces=True)
 _OPUS = Codec("ogg", "libopus", 64_000, {"compression_level": "5"}, in_pieces=True)
-_AAC = Codec("adts", "aac", 96_000, {"aac_coder": "fast"})
+_AAC = Codec("adts", "aac", 96_000, {"aac_coder": "fast"}, in_pieces=True)
 _TELEPHONE_RATE = 8000
 _RAW: dict[str, Callable[[Samples], bytes]] = {
     "pcm_s16le": pcm16,
