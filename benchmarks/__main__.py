@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import gc
 import json
 import os
 import subprocess
@@ -215,6 +216,7 @@ async def main() -> None:
     if not (model / "model.safetensors").exists():
         _apart(write_random_model, model)
     os.environ["XDG_DATA_HOME"] = str(args.work.resolve())  # for the speakers that the runs make
+    gc.freeze()  # This is the client: a collection that walks torch's objects would count as the server's time.
     for part in args.parts:
         async for system, figures in PARTS[part](model):
             results.setdefault(system, {}).update(figures)
