@@ -73,10 +73,10 @@ def test_a_gated_gemm_may_use_split_k(kernels, plain, dtype, tile):
 def test_many_rows_by_tma(kernels, plain, dtype, fields):
     """No size is a whole number of tiles, and there are more tiles than the interpreter's GPU has SMs."""
     use(kernels, tile := Tile(128, 128, 128, terms=1, tma_loop=True, **fields))
-    x, linear = GemmInput(torch.randn(300, 208).to(FP8), torch.rand(300) + 0.5), fp8_linear(2 * 136, 208)
+    x, linear = GemmInput(torch.randn(300, 208).to(FP8), torch.rand(300) + 0.5), fp8_linear(2 * 144, 208)
     wanted = plain.linear(x.values.float() * x.scales[:, None], linear)
     assert relative_error(tma_gemm(kernels.launch, x, linear, tile, dtype, False).values, wanted) < 0.01
-    gated = F.silu(wanted[:, :136]) * wanted[:, 136:]
+    gated = F.silu(wanted[:, :144]) * wanted[:, 144:]
     assert relative_error(tma_gemm(kernels.launch, x, linear, tile, dtype, True).values, gated) < 0.01
 
 
