@@ -37,8 +37,8 @@ async def few_slots(model: Path) -> AsyncIterator[Figures]:
             yield {"ready cold, s": server.ready}
         async with backend(model, "slots:8", f"clip_dirs:{folder}", TRITON_CACHE_DIR=folder) as server:
             streamed, whole = await typical(server.stream), await typical(server.whole)
-            yield {"ready warm, s": server.ready, "one stream, ms": streamed.total * 1e3}
-            yield {"one whole request, ms": whole.total * 1e3, "first audio, ms": streamed.first * 1e3}
+            yield {"ready warm, s": server.ready, "8 slots: one stream, ms": streamed.total * 1e3}
+            yield {"one whole request, ms": whole.total * 1e3, "8 slots: first audio, ms": streamed.first * 1e3}
             yield await _cloning(server, Path(folder))
             yield {"whole process, GB": (card_memory() - idle) / 1e9}
         yield _over_http(model, folder)
@@ -57,7 +57,8 @@ def peak_allocation(model: Path) -> Figures:
 
 async def many_streams(model: Path) -> AsyncIterator[Figures]:
     async with backend(model) as server:
-        stall = 0.0
+        alone, stall = await typical(server.stream), 0.0
+        yield {"one stream, ms": alone.total * 1e3, "first audio, ms": alone.first * 1e3}
         for streams in sorted((*STREAMS, 3, 20, 50, 100)):  # The extra ones fall between two graphs' sizes.
             bursts = [await server.burst(streams) for _ in range(4)][1:]
             rates = (sum(timing.audio for timing in timings) / seconds for seconds, timings in bursts)
