@@ -96,9 +96,10 @@ def test_a_connection_that_writes_far_ahead_holds_two_places_and_hears_every_tur
         for number in range(300):
             client.send(json.dumps({"type": "text", "text": f"Turn {number}."}))
             client.send(json.dumps({"type": "end"}))
-        client.send("{}")
-        while json.loads(client.recv())["type"] != "error":  # It answers the last message.
-            pass
+        for _ in range(2):  # By the first answer it has read every turn, and by the second their tasks have run.
+            client.send("{}")
+            while json.loads(client.recv())["type"] != "error":
+                pass
         assert server.host.open_requests == 2
         hummer.resume()
         assert server.client.post(SPEECH, json={"input": "Hi."}).status_code == 200
