@@ -202,7 +202,10 @@ def _lateness(turns: list[_Heard], prefix: str) -> Figures:
         for number, segment in enumerate(turn.segments):
             edges = np.linspace(segment["start"], segment["end"], len(segment["words"]) + 1)
             passed = list(segment["arrival"] - turn.first > edges)
-            late, after_end, later = late + passed[:-1], after_end + passed[1:], later + passed[:-1] * bool(number)
+            late += passed[:-1]
+            after_end += passed[1:]
+            if number:
+                later += passed[:-1]
     estimated = [segment["estimated"] for turn in turns for segment in turn.segments]
     return {
         **_percentiles(f"{prefix}first times after first audio", [t.segments[0]["arrival"] - t.first for t in turns]),

@@ -48,8 +48,8 @@ async def served_interfaces(model: Path, slots: int, program: str) -> AsyncItera
                 "ElevenLabs stream": partial(_elevenlabs_stream, address),
                 "ElevenLabs WebSocket": partial(_elevenlabs_socket, address),
                 "Wyoming": partial(_wyoming, port),
-                "CLI": partial(_command, address, "say", "speech.wav"),
-                "CLI book": partial(_command, address, "book", "book.m4b"),
+                "CLI": partial(_command, address, "speech.wav", ["say", "-f"]),
+                "CLI book": partial(_command, address, "book.m4b", ["book"]),
             }
 
 
@@ -126,10 +126,10 @@ async def _wyoming(port: int, text: str, options: Options) -> Pieces:
             yield event
 
 
-async def _command(address: str, name: str, output: str, text: str, options: Options) -> Pieces:
-    """A command with `--url`, from the start of its process."""
+async def _command(address: str, output: str, words: list[str], text: str, options: Options) -> Pieces:
+    """A command with `--url`, from the start of its process. The text's file follows `words`."""
     flags = (f"--{option.replace('_', '-')}={value}" for option, value in options.items())
     with tempfile.TemporaryDirectory() as folder:
         (source := Path(folder, "text.txt")).write_text(text)
-        command = sys.executable, "-m", "vox8", name, "-q", "--url", address, "-o", Path(folder, output), *flags
-        yield await asyncio.to_thread(subprocess.run, [*command, *["-f"] * (name == "say"), source], check=True)
+        command = sys.executable, "-m", "vox8", *words, source, "-q", "--url", address, "-o", Path(folder, output)
+        yield await asyncio.to_thread(subprocess.run, [*command, *flags], check=True)

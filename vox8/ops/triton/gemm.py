@@ -1,6 +1,6 @@
 """The GEMM for FP8 or 16-bit weights, with split-K and an epilogue of scales, bias, SwiGLU and skip."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -37,6 +37,11 @@ class Tile(NamedTuple):
     tma_loop: bool = False  # selects `tma_gemm`, which alone reads the next two
     extra_m: int = 0  # rows beyond `block_m`, so that a height which is no power of two can fill the SMs evenly
     persistent: bool = False  # one program for each SM, which takes tile after tile
+
+    @property
+    def launch_options(self) -> dict[str, Any]:
+        """The fields that `Launcher` and Triton take, under the same names."""
+        return {name: getattr(self, name) for name in ("smem_kib", "maxnreg", "num_warps", "num_stages")}
 
     def loops(self, k: int) -> bool:
         return self.block_k * self.split_k < k
@@ -203,9 +208,6 @@ def gemm(
         RAGGED=ragged,
         SWAP_AB=tile.swap_ab,
         IN_REGISTERS=tile.w_in_registers,
-        smem_kib=tile.smem_kib,
-        maxnreg=tile.maxnreg,
-        num_warps=tile.num_warps,
-        num_stages=tile.num_stages,
+        **tile.launch_options,
     )
     return out

@@ -142,10 +142,7 @@ def tma_gemm(launch: Launcher, x: GemmInput, linear: Linear, tile: Tile, dtype: 
         *(block_scales, rows, outputs, inputs, tiles),
         EXTRA_M=tile.extra_m,
         PERSISTENT=tile.persistent,
-        smem_kib=tile.smem_kib,
-        maxnreg=tile.maxnreg,
-        num_warps=tile.num_warps,
-        num_stages=tile.num_stages,
+        **tile.launch_options,
     )
     if block_scales is None:
         return GemmInput(out)
